@@ -10,6 +10,7 @@ mod systems;
 mod workloads;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -77,8 +78,18 @@ fn shape(text: &str) -> Result<Shape> {
     Ok(Shape { topics, segments, connections, batch, ..Shape::ONE })
 }
 
-fn main() -> Result<()> {
-    let (options, mut results) = (Options::parse(), Results::default());
+fn main() -> ExitCode {
+    match run(Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: Options) -> Result<()> {
+    let mut results = Results::default();
     let outcome = match options.load.is_empty() {
         true => rounds::run(&options, &mut results),
         false => options.load.iter().try_for_each(|path| results.load(path)),

@@ -36,7 +36,11 @@ pub fn run(options: &Options, results: &mut Results) -> Result<()> {
     let scratch = tempfile::tempdir_in(std::path::absolute(&options.dir)?)
         .with_context(|| format!("cannot write in {}", options.dir.display()))?;
     let run = Run { options, binaries, cores, scratch: scratch.path(), stop: catch_signals()? };
-    chosen(&options.workloads).try_for_each(|workload| run.measure(workload, results))
+    for workload in chosen(&options.workloads) {
+        run.measure(workload, results)?;
+        options.save.iter().try_for_each(|path| results.save(path))?;
+    }
+    Ok(())
 }
 
 /// All of them, unless some were named.

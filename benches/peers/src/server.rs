@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use crate::systems::{Contestant, System};
 
-const START_PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const POLL_INTERVAL: Duration = Duration::from_micros(500);
 const OUTPUT: &str = "output.log";
 
 /// A contestant's program.
@@ -73,18 +74,29 @@ impl<S> Server<S> {
     /// Returns once it listens.
     pub fn boot(&mut self) -> Result<()> {
         let (started, process) = (Instant::now(), self.process.insert(self.command.spawn()?));
-        while TcpStream::connect((Ipv4Addr::LOCALHOST, self.port)).is_err() {
+        while !is_listening(self.port) {
             ensure!(
-                process.try_wait()?.is_none() && started.elapsed() < START_PATIENCE,
+                process.try_wait()?.is_none() && started.elapsed() < PATIENCE,
                 "the server did not start:\n{}",
                 std::fs::read_to_string(self.dir.path().join(OUTPUT))?
             );
-            std::thread::sleep(Duration::from_micros(500));
+            std::thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
 
-    pub fn kill(&mut self) {
+    /// Returns once its port is closed, which with io_uring is some time after the process ends.
+    pub fn crash(&mut self) -> Result<()> {
+        self.kill();
+        let killed = Instant::now();
+        while is_listening(self.port) {
+            ensure!(killed.elapsed() < PATIENCE, "the killed server's port stays open");
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             let _ = process.kill().and_then(|()| process.wait());
         }
@@ -113,6 +125,10 @@ impl<S> Drop for Server<S> {
     fn drop(&mut self) {
         self.kill();
     }
+}
+
+fn is_listening(port: u16) -> bool {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
 /// A field of `/proc/meminfo` or of a process's `status`.

@@ -24,8 +24,8 @@ const HEADING_HEIGHT: usize = 88;
 const PANEL_WIDTH: usize = 416;
 const PANEL_HEIGHT: usize = 140;
 const LINE_HEIGHT: usize = 21;
-const LABEL_WIDTH: f64 = 66.0;
-const LONGEST_BAR: f64 = 270.0;
+const LABEL_WIDTH: f64 = 72.0;
+const LONGEST_BAR: f64 = 264.0;
 
 /// It brings its own background, so it reads on a page of either colour.
 const STYLE: &str = "

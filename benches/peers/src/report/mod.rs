@@ -4,7 +4,7 @@ pub mod chart;
 pub mod table;
 mod targets;
 
-/// Three significant digits, or a whole number with its thousands marked.
+/// Two decimals below 10 and one below 100, or else a whole number with its thousands marked.
 pub fn figure(value: f64) -> String {
     let decimals = [100.0, 10.0].iter().take_while(|&&bound| value < bound).count();
     let mut text = format!("{value:.decimals$}");

@@ -26,7 +26,8 @@ impl System for Braidmq {
     type Producer = braidmq::Producer;
     type Consumer = Subscriber;
 
-    const BEST: Shape = Shape { topics: 8, connections: 8, batch: 10_000, ..Shape::ONE };
+    const BEST: Shape = Shape { connections: 16, batch: 2000, ..Shape::ONE };
+    const CACHE_MEGABYTES_PER_SECOND: f64 = 0.0;
 
     fn new(port: u16, _: bool) -> Self {
         Self { port }

@@ -1,5 +1,6 @@
 //! Iggy over TCP, through the low-level calls of its SDK, as its own benchmark uses them.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
@@ -14,11 +15,11 @@ use iggy::prelude::{
 };
 
 use super::{Acks, Consumer, Groups, Member, Producer, System};
-use crate::load::Shape;
+use crate::load::{Shape, values};
 
-/// The most that a member takes at once.
-const GROUP_POLL_SIZE: u32 = 1000;
-const POLL_BYTES: usize = 1_000_000;
+/// A poll takes the lesser of these. Both more and less were slower at 1 KiB.
+const POLL_SIZE: u32 = 10_000;
+const POLL_BYTES: usize = 3_000_000;
 const MAX_STREAMS: u32 = 4096;
 
 const SETTINGS: [(&str, &str); 9] = [
@@ -58,17 +59,29 @@ fn first() -> Result<Identifier> {
     Ok(Identifier::numeric(0)?)
 }
 
-/// Iggy gives a partition to a shard by this hash, which puts seven of the first eight streams on
-/// one of two. So each log is the first partition of a stream that is picked to take the shards in
-/// turn.
-fn stream_of(log: usize) -> Result<u32> {
-    let shards = std::thread::available_parallelism()?.get();
-    let shard = |stream: u32| {
-        let hash = murmur3::murmur3_32_of_slice(&(u64::from(stream) << 32).to_le_bytes(), 0);
-        (hash >> 16) as usize % shards
-    };
-    let mut candidates = (0..MAX_STREAMS).filter(|&stream| shard(stream) == log % shards);
-    candidates.nth(log / shards).context("Iggy has too few streams")
+/// Two streams whose first partitions are on the same shard.
+struct Place {
+    /// Holds the log.
+    stream: u32,
+    /// A connection lands on any shard, and moves to the one that it first publishes to. A
+    /// consumer publishes here, to save a hop on every poll.
+    landing: u32,
+}
+
+impl Place {
+    /// Iggy's hash puts seven of the first eight streams on the same one of two shards. So streams
+    /// are picked by that hash, for the logs to take the shards in turn.
+    fn of(log: usize) -> Result<Self> {
+        let shards = std::thread::available_parallelism()?.get();
+        let shard = |stream: u32| {
+            let hash = murmur3::murmur3_32_of_slice(&(u64::from(stream) << 32).to_le_bytes(), 0);
+            (hash >> 16) as usize % shards
+        };
+        let mut streams = (0..MAX_STREAMS).filter(|&stream| shard(stream) == log % shards);
+        let (landing, stream) =
+            streams.next().zip(streams.nth(log / shards)).context("Iggy has too few streams")?;
+        Ok(Self { stream, landing })
+    }
 }
 
 impl Iggy {
@@ -86,13 +99,14 @@ impl Iggy {
                 client.create_personal_access_token("bench", IggyExpiry::NeverExpire).await?;
             self.token.get_or_init(|| made.token);
         }
-        Ok(Link { client, stream: Identifier::numeric(stream_of(log)?)?, topic: first()? })
+        Ok(Link { client, stream: Identifier::numeric(Place::of(log)?.stream)?, topic: first()? })
     }
 
     async fn create_streams(&self, logs: usize, partitions: u32) -> Result<Link> {
         let link = self.connect(0).await?;
-        let streams = (0..logs).map(stream_of).collect::<Result<Vec<_>>>()?;
-        for number in 0..=streams.iter().copied().max().unwrap_or(0) {
+        let places = (0..logs).map(Place::of).collect::<Result<Vec<_>>>()?;
+        let streams: BTreeSet<_> = places.iter().flat_map(|it| [it.stream, it.landing]).collect();
+        for number in 0..=streams.last().copied().unwrap_or(0) {
             link.client.create_stream(&format!("s{number}")).await?;
         }
         for stream in streams {
@@ -133,7 +147,7 @@ impl Link {
 
     async fn poll_group(&self, commits: bool) -> Result<Vec<IggyMessage>> {
         let group = iggy::prelude::Consumer::group(first()?);
-        self.poll(&group, None, PollingStrategy::next(), GROUP_POLL_SIZE, commits).await
+        self.poll(&group, None, PollingStrategy::next(), POLL_SIZE, commits).await
     }
 }
 
@@ -142,6 +156,7 @@ impl System for Iggy {
     type Consumer = Poller;
 
     const BEST: Shape = Shape { topics: 8, connections: 8, batch: 10_000, ..Shape::ONE };
+    const CACHE_MEGABYTES_PER_SECOND: f64 = 1300.0;
 
     fn new(port: u16, is_durable: bool) -> Self {
         Self { port, is_durable, token: OnceLock::new() }
@@ -167,8 +182,11 @@ impl System for Iggy {
 
     async fn consumer(&self, log: usize, acks: Acks, size: usize) -> Result<Poller> {
         anyhow::ensure!(acks != Acks::Single, "Iggy cannot acknowledge single messages");
-        let (link, commits) = (self.connect(log).await?, acks == Acks::Cumulative);
-        Ok(Poller { link, commits, poll_size: POLL_BYTES.div_ceil(size) as u64 })
+        let (mut link, landing) = (self.connect(log).await?, Place::of(log)?.landing);
+        let stream = std::mem::replace(&mut link.stream, Identifier::numeric(landing)?);
+        link.send_to(0, &mut link.prepare(&values(1, 1))?).await?;
+        let poll_size = POLL_BYTES.div_ceil(size).min(POLL_SIZE as usize) as u64;
+        Ok(Poller { link: Link { stream, ..link }, commits: acks == Acks::Cumulative, poll_size })
     }
 
     async fn stored(&self, log: usize) -> Result<u64> {

@@ -84,6 +84,8 @@ pub trait System: Send + Sync + Sized + 'static {
 
     /// How it takes 100 B messages fastest.
     const BEST: Shape;
+    /// About how fast it fills fresh memory, the page cache included, when it takes in bulks.
+    const CACHE_MEGABYTES_PER_SECOND: f64;
 
     fn new(port: u16, is_durable: bool) -> Self;
 

@@ -43,6 +43,7 @@ impl System for Nats {
     type Consumer = (PullConsumer, Acks);
 
     const BEST: Shape = Shape { topics: 8, connections: 8, batch: ATOMIC_LIMIT, ..Shape::ONE };
+    const CACHE_MEGABYTES_PER_SECOND: f64 = 200.0;
 
     fn new(port: u16, is_durable: bool) -> Self {
         Self { port, is_durable }

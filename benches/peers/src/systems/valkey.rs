@@ -28,6 +28,7 @@ impl System for Valkey {
     type Consumer = Reader;
 
     const BEST: Shape = Shape { topics: 4, connections: 4, batch: 10_000, ..Shape::ONE };
+    const CACHE_MEGABYTES_PER_SECOND: f64 = 400.0;
 
     fn new(port: u16, is_durable: bool) -> Self {
         Self { port, is_durable }

@@ -84,7 +84,7 @@ impl Workload {
     /// The load generator's threads. Small batches lose more to hops between threads than they gain.
     pub fn threads(self, cores: usize) -> usize {
         match self {
-            Self::Bulk | Self::Best | Self::BulkKib => (cores / 2).clamp(1, 4),
+            Self::Bulk | Self::Best | Self::BulkKib => cores.min(4),
             _ => 1,
         }
     }

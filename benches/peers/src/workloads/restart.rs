@@ -8,6 +8,7 @@ use super::Setup;
 use super::rig::Rig;
 use crate::load::Shape;
 use crate::results::{Figures, Metric};
+use crate::server::{PATIENCE, POLL_INTERVAL};
 use crate::systems::System;
 
 const STORED: u64 = 2_000_000_000;
@@ -26,21 +27,27 @@ pub async fn measure<S: System>(
         None => {
             let mut rig = Rig::<S>::new(setup, shape).await?;
             rig.publish(Duration::MAX, STORED).await?;
-            rig.server.kill();
+            rig.server.crash()?;
             rig
         }
     };
 
     let started = Instant::now();
     rig.server.boot()?;
-    rig.check_counts().await?;
+    // One of Iggy's shards answers while another is still loading.
+    while let Err(error) = rig.check_counts().await {
+        if started.elapsed() > PATIENCE {
+            return Err(error);
+        }
+        std::thread::sleep(POLL_INTERVAL);
+    }
     let figures = vec![(Metric::Millis, started.elapsed().as_secs_f64() * 1e3), rig.peak_memory()?];
 
     if is_last {
         rig.check().await?;
     } else {
         rig.publish(Duration::MAX, TAIL).await?;
-        rig.server.kill();
+        rig.server.crash()?;
         *filled = Some(rig);
     }
     Ok(figures)

@@ -1,5 +1,7 @@
 //! Publishing flat out, and consuming a backlog.
 
+use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,6 +15,7 @@ use crate::systems::{Acks, Consumer, System};
 /// However long a sample is, it fills neither the disk nor, with Valkey, the memory.
 const MAX_PUBLISHED: u64 = 3_000_000_000;
 const MAX_BACKLOG: u64 = 1_000_000_000;
+const MIN_BULK: usize = 1000;
 
 fn rates(moved: Tally, elapsed: Duration) -> Figures {
     vec![
@@ -21,7 +24,18 @@ fn rates(moved: Tally, elapsed: Duration) -> Figures {
     ]
 }
 
+/// A virtual machine pays dearly for its first touch of a page, which cost Iggy a quarter of its
+/// rate. A server that had run for a while would be reusing pages, so this touches and frees some.
+fn warm_memory(scratch: &Path, bytes: u64) -> Result<()> {
+    let (mut file, block) = (tempfile::tempfile_in(scratch)?, vec![0; 1 << 20]);
+    Ok((0..bytes >> 20).try_for_each(|_| file.write_all(&block))?)
+}
+
 pub async fn publish<S: System>(setup: &Setup, shape: Shape) -> Result<Figures> {
+    if shape.batch >= MIN_BULK {
+        let bytes = S::CACHE_MEGABYTES_PER_SECOND * 1e6 * setup.duration.as_secs_f64();
+        warm_memory(&setup.scratch, MAX_PUBLISHED.min(bytes as u64))?;
+    }
     let mut rig = Rig::<S>::new(setup, shape).await?;
     let burst = rig.publish(setup.duration, MAX_PUBLISHED).await?;
     let mut figures = rates(burst.sent, burst.elapsed);

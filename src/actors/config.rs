@@ -58,7 +58,8 @@ pub struct Config {
     pub keep_alive: Duration,
     /// The size of each WAL file: 64 MiB, and at least 1 MiB.
     pub wal_file_size: u64,
-    /// Each region's memory for recently published batches: 24 MiB.
+    /// Each region's memory for recently published batches: 24 MiB. Batches that were read from
+    /// the disk get half as much again.
     pub cache_size: usize,
     /// The limit on a message's key, value and headers together: 5 MiB, and at most 64 MiB.
     pub max_message_size: usize,
@@ -236,7 +237,8 @@ impl Config {
     pub(crate) fn wal_options(&self) -> WalOptions {
         let (file_size, cache_size, clock) =
             (self.wal_file_size, self.cache_size, self.clock.clone());
-        WalOptions { file_size, cache_size, clock, ..WalOptions::default() }
+        let read_cache_size = cache_size / 2;
+        WalOptions { file_size, cache_size, read_cache_size, clock }
     }
 }
 

@@ -10,6 +10,8 @@ use super::ids::ProducerId;
 pub const DEDUPLICATION_WINDOW_MS: u64 = 24 * 60 * 60 * 1000;
 /// The most producers that one segment remembers. Past it, the longest idle are forgotten.
 pub const MAX_PRODUCERS: usize = 32_768;
+/// How many of the segments that have left a topic's layout still remember their producers.
+pub const MAX_RETIRED_SEGMENTS: usize = 256;
 
 const FIRST_SWEEP_AT: usize = 16;
 

@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::{Topic, TopicStore};
 use crate::actors::records::Key;
-use crate::actors::request::{Call, Reply, ask, notices, requests};
+use crate::actors::request::{Call, Reply, Stop, ask, notices, requests};
 use crate::actors::segment::{Retire, Seal, Sealed};
 use crate::model::autoscale::Autoscaler;
 use crate::model::error::{Error, Result};
 use crate::model::ids::SegmentId;
 use crate::model::layout::{Layout, Reshape};
-use crate::model::sequences::Sequences;
+use crate::model::sequences::{MAX_RETIRED_SEGMENTS, Sequences};
 use crate::storage::Change;
 
 /// These sealed segments store nothing, and every hold has passed them.
@@ -114,6 +114,7 @@ impl Topic {
         });
         self.store.changed.notify_waiters();
         self.rerouted.0.notify_waiters();
+        self.drop_oldest_retired(&old);
 
         let routes = self.routes.borrow();
         for before in &old.segments {
@@ -123,6 +124,20 @@ impl Topic {
                 Some(after) if after != before => segment.do_send(Sealed),
                 Some(_) => {}
             }
+        }
+    }
+
+    /// Each retired segment is an actor, so a topic that keeps changing must not keep a day's worth.
+    fn drop_oldest_retired(&mut self, before: &Layout) {
+        let is_retired = |id: &SegmentId| *id < before.next_id() && before.get(*id).is_none();
+        let retired: Vec<_> =
+            self.routes.borrow().segments.keys().copied().filter(is_retired).collect();
+        for id in &retired[..retired.len().saturating_sub(MAX_RETIRED_SEGMENTS)] {
+            self.routes.send_modify(|routes| {
+                routes.segments.remove(id).inspect(|s| s.do_send(Call(Stop, Reply::ignore())));
+            });
+            let sequences = Key::sequences(self.store.id, *id);
+            self.store.commit(vec![sequences.delete_all()], Reply::ignore());
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use braidmq::{Broker, Client, Config, ErrorKind, SimulatedDisk};
+use braidmq::{Broker, Client, Config, ErrorKind, SimulatedDisk, TopicSettings};
 use fastrand::Rng;
+use serde_json::json;
 
 use super::fixtures::*;
 use super::raw::{Batch, Raw};
@@ -97,6 +98,29 @@ async fn a_retry_is_recognised_after_its_original_was_trimmed() {
     server.crash().await;
     Raw::producer(&server).await.publish(&Batch::numbered(0)).await.expect("stored");
     assert_eq!(stored_count(&server).await, 0);
+}
+
+#[tokio::test]
+async fn only_the_latest_deleted_segments_still_recognise_retries() {
+    let mut server = start(1).await;
+    let (admin, fixed) = (server.admin(), TopicSettings::new().attribute("autoscale", false));
+    admin.update_topic(TOPIC, fixed).await.unwrap();
+    let mut raw = Raw::producer(&server).await;
+    let retry = async |raw: &mut Raw, segment: u32| {
+        let fields = json!({"producer_id": 1, "segment": segment});
+        let request = raw.request("publish", fields, &Batch::numbered(0)).await;
+        raw.answer(request).await
+    };
+    for whole in (0..260).map(|round| 3 * round) {
+        retry(&mut raw, whole).await.expect("stored");
+        admin.split(TOPIC, whole).await.unwrap();
+        admin.merge(TOPIC, whole + 1, whole + 2).await.unwrap();
+        admin.trim_topic(TOPIC).await.unwrap();
+    }
+    server.crash().await;
+    let mut raw = Raw::producer(&server).await;
+    retry(&mut raw, 0).await.assert_error("sealed", "segment 0");
+    retry(&mut raw, 3 * 10).await.expect("stored");
 }
 
 #[tokio::test]

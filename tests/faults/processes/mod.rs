@@ -158,18 +158,23 @@ fn a_soak_leaves_memory_descriptors_and_disk_flat() {
         }
         trial.judge(has_drained, "soak").await;
 
-        // The first third fills the caches.
+        // The first third fills the caches. Medians pass over what a storm leaves for a moment.
         let (middle, last) = samples[samples.len() / 3..].split_at(samples.len() / 3);
         type Measure = fn(&Usage) -> u64;
-        let measures: [(Measure, u64); 3] = [
-            (|usage| usage.memory_kib, 2 << 10),
-            (|usage| usage.descriptors, 8),
-            (|usage| usage.disk_kib, 4 << 10),
+        let measures: [(&str, Measure, u64); 3] = [
+            ("memory", |usage| usage.memory_kib, 1 << 10),
+            // The cache of open files alone moves them by 30.
+            ("descriptors", |usage| usage.descriptors, 32),
+            ("disk", |usage| usage.disk_kib, 2 << 10),
         ];
-        for (measure, slack) in measures {
-            let [before, after] =
-                [middle, last].map(|part| part.iter().map(measure).max().unwrap());
-            assert!(after <= before + before / 10 + slack, "it grew from {before} to {after}");
+        for (what, measure, slack) in measures {
+            let [before, after] = [middle, last].map(|part| {
+                let mut values: Vec<_> = part.iter().map(measure).collect();
+                values.sort_unstable();
+                values[values.len() / 2]
+            });
+            eprintln!("{what}: {before} in the middle third, {after} in the last");
+            assert!(after <= before + slack, "{what} grew from {before} to {after}");
         }
     });
 }

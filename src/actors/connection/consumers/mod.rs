@@ -87,7 +87,9 @@ impl Connection {
         // Held until the request is passed on, so that the group sees requests in this order too.
         let reconnects = Arc::clone(&self.reconnects);
         let mut reconnects = reconnects.lock();
-        let admit = |parts: (Consumer, _)| reconnects.admit(&parts.0.applicant).map(|()| parts);
+        let keep_alive = self.service.env.config.keep_alive;
+        let admit =
+            |parts: (Consumer, _)| reconnects.admit(&parts.0.applicant, keep_alive).map(|()| parts);
         let (mut consumer, source) = match self.new_consumer(request).and_then(admit) {
             Ok(parts) => parts,
             Err(error) => return responder.done(Err(error)),

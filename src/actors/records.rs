@@ -43,6 +43,7 @@ const UNACKED: u8 = b'u';
 const ATTEMPTS: u8 = b't';
 const ACKED_AHEAD: u8 = b'a';
 const PARKED: u8 = b'k';
+const MISSED: u8 = b'g';
 
 const IN_DEAD_LETTERS: u8 = b'd';
 const IN_SEGMENT: u8 = b's';
@@ -181,9 +182,14 @@ impl Key {
     }
 
     /// The starts of the records that a seek voids.
-    pub fn exceptions(topic: TopicId, name: &SubscriptionName) -> [Self; 3] {
-        [UNACKED, ATTEMPTS, ACKED_AHEAD]
-            .map(|kind| Self::subscription(topic, name).then([kind, IN_SEGMENT]))
+    pub fn exceptions(topic: TopicId, name: &SubscriptionName) -> [Self; 4] {
+        let starts: [&[u8]; 4] = [
+            &[UNACKED, IN_SEGMENT],
+            &[ATTEMPTS, IN_SEGMENT],
+            &[ACKED_AHEAD, IN_SEGMENT],
+            &[MISSED],
+        ];
+        starts.map(|start| Self::subscription(topic, name).then(start))
     }
 
     pub fn group(namespace: &Namespace, name: &SubscriptionName) -> Self {
@@ -254,6 +260,8 @@ pub fn work_change(topic: TopicId, name: &SubscriptionName, change: WorkChange) 
         WorkChange::Attempts(at, page) => key.page(ATTEMPTS, at).put(&page),
         WorkChange::Park(hash) => key.then([PARKED]).then(hash.to_be_bytes()).put(&EmptyRecord {}),
         WorkChange::UnparkAll => key.then([PARKED]).delete_all(),
+        WorkChange::Missed(missed) if missed.messages == 0 => key.then([MISSED]).delete(),
+        WorkChange::Missed(missed) => key.then([MISSED]).put(&missed),
     }
 }
 
@@ -368,6 +376,7 @@ impl StoredSubscription {
             ATTEMPTS => self.work.attempts.load(page(key)?, &decode(value)?),
             ACKED_AHEAD => self.acked_ahead.load(page(key)?, &decode::<PageRecord>(value)?.runs),
             PARKED => drop(self.work.parked.insert(key.try_get_u32()?)),
+            MISSED => self.work.missed = decode(value)?,
             PROGRESS => {
                 let floors = Some(decode(value)?).filter(Floors::is_well_formed);
                 self.progress

@@ -105,7 +105,7 @@ pub struct Member {
 struct State {
     unsettled: BTreeMap<u64, Unsettled>,
     next_number: u64,
-    /// A stream's gap notices, each with the number of the message that follows it.
+    /// Gap notices, each with the number of the message that follows it.
     gaps: Vec<(u64, Gap)>,
     /// The charge for the latest message's batch, and that batch's address.
     last_batch: (Weak<Charge>, usize),
@@ -274,7 +274,7 @@ impl Member {
         self.state.lock().unsettled.values().next().is_some_and(is_void)
     }
 
-    /// A stream's gap is told again until a later message is acknowledged.
+    /// A gap is told again until a later message is settled, since an answer can be lost.
     pub fn keep_gap(&self, gap: &Gap) {
         let state = &mut *self.state.lock();
         match state
@@ -282,7 +282,6 @@ impl Member {
             .iter_mut()
             .find(|(at, kept)| *at == state.next_number && kept.topic == gap.topic)
         {
-            _ if self.terms.kind != Some(SubscriptionKind::Stream) => {}
             Some((_, kept)) => kept.messages += gap.messages,
             None => state.gaps.push((state.next_number, gap.clone())),
         }
@@ -320,12 +319,12 @@ impl Member {
             (Pulled::Message(message, acknowledger), Verdict::Ack) => {
                 let answer = acknowledger.ack_cumulative(message).boxed();
                 state.unsettled = state.unsettled.split_off(&number);
-                state.gaps.retain(|(next, _)| *next > number);
                 answer
             }
             (Pulled::Message(..), _) => return Err(no_jobs()),
         };
         state.unsettled.remove(&number);
+        state.gaps.retain(|(next, _)| *next > number);
         Ok(answer)
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use braidmq::TopicSettings;
 use serde_json::{Value, json};
 
 use crate::support::{Http, Server, each, eventually, soon};
@@ -227,4 +228,27 @@ async fn a_stream_repeats_nothing_that_a_seek_or_a_deletion_has_voided() {
     http.ok("DELETE /v1/topics/t", "").await;
     http.ok("POST /v1/topics/t/lines", "d").await;
     eventually("it gives the new topic's", async || gives("d").await).await;
+}
+
+#[tokio::test]
+async fn a_gap_is_repeated_until_a_later_message_is_settled() {
+    for kind in ["stream", "queue"] {
+        let server = Server::start().await;
+        let (http, request) = (&server.http, format!("POST {JOBS}/pull?kind={kind}&wait=50ms"));
+        let cap = TopicSettings::new().attribute("backlog.max.bytes", 1);
+        let settings = cap.attribute("backlog.policy", "drop-oldest");
+        let admin = server.broker.client().admin();
+        admin.create_topic("t", 1, settings).await.unwrap();
+        http.ok(&request, "").await;
+        admin.pause("t", "s").await.unwrap();
+        http.ok("POST /v1/topics/t/messages", "dropped").await;
+        http.ok("POST /v1/topics/t/messages", "kept").await;
+        eventually("one is dropped", async || admin.topic("t").await.unwrap().messages == 1).await;
+        admin.resume("t", "s").await.unwrap();
+
+        let later = pull(http, "", 1).await;
+        assert_eq!(http.ok(&request, "").await["gaps"][0]["messages"], 1);
+        ack(http, &later).await;
+        assert_eq!(http.ok(&request, "").await["gaps"], json!([]));
+    }
 }

@@ -4,12 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use actix::{AsyncContext, Context, Handler};
-use futures_util::FutureExt;
+use actix::{Context, Handler};
 use tokio::time::Instant;
 
-use super::Coordinator;
 use super::offers::{size_of_span, within_memory};
+use super::{Coordinator, now_or_later};
 use crate::actors::budget::Lease;
 use crate::actors::environment::Task;
 use crate::actors::records::{DeadLetterRecord, Key};
@@ -132,20 +131,17 @@ impl Coordinator {
             let near = work.doomed().range(first..first.log.at(first.offset + DOOMED_SPAN));
             let span = near.map(|(place, _)| place.offset - first.offset + 1).next_back();
             let (store, memory) = (Arc::clone(&self.view.store), self.env.deliveries.clone());
-            let mut loading = Box::pin(async move {
+            let loading = async move {
                 let extent = store.extent_of(key);
                 let memory = memory.take(READ_SIZE.max(extent.largest_batch)).await;
                 let loaded =
                     store.read_on(key, first.offset, size_of_span(extent, span.unwrap_or(1))).await;
                 DoomedLoaded(first, loaded, memory)
-            });
-            match loading.as_mut().now_or_never() {
-                Some(loaded) => self.bury(loaded, ctx),
-                None => {
-                    let own = ctx.address();
-                    self.dead_letters.reading =
-                        Some(self.env.task(loading.map(move |l| own.do_send(l))));
-                }
+            };
+            if let Some(loaded) =
+                now_or_later(&self.env, &mut self.dead_letters.reading, ctx, loading)
+            {
+                self.bury(loaded, ctx);
             }
         }
     }

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use actix::{AsyncContext, Context, Handler};
+use actix::{Context, Handler};
 use futures_util::{FutureExt, TryFutureExt};
 
-use super::{Coordinator, MemberEvent};
+use super::{Coordinator, MemberEvent, now_or_later};
 use crate::actors::budget::{Budget, Lease, Outflow, Reservation};
 use crate::actors::request::notices;
 use crate::actors::topic::{READ_SIZE, TopicStore, TopicView};
@@ -63,14 +63,9 @@ impl Coordinator {
                     loading.map_ok(move |loaded| Some((segment, loaded))).right_future()
                 }
             };
-            let mut loading = Box::pin(loading.map(move |loaded| ReadFinished(generation, loaded)));
-            match loading.as_mut().now_or_never() {
-                Some(loaded) => self.send(loaded, ctx),
-                None => {
-                    let own = ctx.address();
-                    let finish = loading.map(move |loaded| own.do_send(loaded));
-                    seat.reading = Some(self.env.task(finish));
-                }
+            let loading = loading.map(move |loaded| ReadFinished(generation, loaded));
+            if let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) {
+                self.send(loaded, ctx);
             }
         }
     }

@@ -12,7 +12,8 @@ mod offers;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, SpawnHandle};
+use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
+use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use self::dead_letters::DeadLetters;
@@ -246,6 +247,26 @@ impl Coordinator {
             self.members_changed(ctx);
         }
     }
+}
+
+/// The outcome of `work` if it needs no wait. Otherwise a task is left in `slot`, and sends it here.
+fn now_or_later<M>(
+    env: &Environment,
+    slot: &mut Option<Task>,
+    ctx: &Context<Coordinator>,
+    work: impl Future<Output = M> + 'static,
+) -> Option<M>
+where
+    M: Message<Result = ()> + Send + 'static,
+    Coordinator: Handler<M>,
+{
+    let mut work = Box::pin(work);
+    let outcome = work.as_mut().now_or_never();
+    if outcome.is_none() {
+        let own = ctx.address();
+        *slot = Some(env.task(work.map(move |outcome| own.do_send(outcome))));
+    }
+    outcome
 }
 
 fn now(env: &Environment) -> Now {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::delivery::{Loaded, is_worth_cutting, load, pack};
-use super::{Coordinator, MemberEvent};
+use super::{Coordinator, MemberEvent, now_or_later};
 use crate::actors::budget::Lease;
 use crate::actors::request::{Reply, notices};
 use crate::actors::topic::READ_SIZE;
@@ -16,9 +16,9 @@ use crate::model::dead_letter::Letter;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Generation, SegmentId, Stamp};
 use crate::model::settlement::{Settlement, Tickets};
-use crate::model::work::{Fetched, Log, Offer, WorkRead};
+use crate::model::work::{Fetched, Log, Missed, Offer, WorkRead};
 use crate::protocol::native::{BatchHeader, ConsumerEvent, OfferHeader, Parcel, delivery_cost};
-use crate::storage::{Extent, StoredBatch};
+use crate::storage::{Extent, SegmentKey, StoredBatch};
 
 /// The most messages in one offer.
 const LARGEST_OFFER: usize = 16_384;
@@ -101,50 +101,50 @@ impl Coordinator {
         permits: Option<Lease>,
         ctx: &mut Context<Self>,
     ) -> bool {
-        let Some(read) = self.group.next_work_read(generation).filter(|_| !self.is_paused) else {
-            return false;
-        };
-        // A dead letter can be redriven while its commit is in flight. That one's end comes back here.
-        let is_stored = |key: &_| read.place.offset < self.view.store.extent_of(*key).end.offset;
-        let Some(key) = self
-            .log_key(read.place.log)
-            .filter(|key| read.place.log != Log::DeadLetters || is_stored(key))
-        else {
-            return false;
-        };
+        let read = self.next_stored_read(generation);
         let Some((seat, work)) = self.seats.get_mut(&generation).zip(self.group.work()) else {
             return false;
         };
-        let permits =
-            permits.or_else(|| seat.link.permits.take_up_to(LARGEST_OFFER).now_or_never());
-        let Some(permits) = permits else {
-            // What to read is decided afterwards, since other members go on meanwhile.
-            let (budget, own) = (seat.link.permits.clone(), ctx.address());
-            let permitted = async move {
-                own.do_send(Permitted(generation, budget.take_up_to(LARGEST_OFFER).await))
-            };
-            seat.reading = Some(self.env.task(permitted));
+        if self.is_paused || read.is_none() && !work.has_untold() {
+            return false;
+        }
+        // After a wait, what to read is decided again, since other members go on meanwhile.
+        let Some(permits) = permits.or_else(|| {
+            let budget = seat.link.permits.clone();
+            let asked =
+                async move { Permitted(generation, budget.take_up_to(LARGEST_OFFER).await) };
+            now_or_later(&self.env, &mut seat.reading, ctx, asked).map(|permitted| permitted.1)
+        }) else {
+            return false;
+        };
+        let Some((read, key)) = read else {
+            if let Some(offer) = self.group.work_mut().and_then(|w| w.offer_notice(generation)) {
+                let header = offer_header(offer, 0, Vec::new(), Vec::new());
+                seat.link.tell(ConsumerEvent::Offer(header));
+            }
             return false;
         };
 
         let size = size_of_span(self.view.store.extent_of(key), work.span(read, permits.bytes()));
         let size = if read.is_scan { size.max(SMALLEST_SCAN) } else { size };
         let (store, link) = (Arc::clone(&self.view.store), &seat.link);
-        let mut loading = Box::pin(load(
-            store,
-            (key, read.place.offset, size),
-            link.credit.clone(),
-            link.outflow.clone(),
-        ));
-        let Some(loaded) = loading.as_mut().now_or_never() else {
-            let own = ctx.address();
-            let finish = loading
-                .map(move |loaded| own.do_send(WorkLoaded(generation, read, permits, loaded)));
-            seat.reading = Some(self.env.task(finish));
+        let loading =
+            load(store, (key, read.place.offset, size), link.credit.clone(), link.outflow.clone())
+                .map(move |loaded| WorkLoaded(generation, read, permits, loaded));
+        let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) else {
             return false;
         };
-        self.send_offer(WorkLoaded(generation, read, permits, loaded), ctx);
+        self.send_offer(loaded, ctx);
         self.seats.get(&generation).is_some_and(|seat| seat.reading.is_none())
+    }
+
+    fn next_stored_read(&mut self, generation: Generation) -> Option<(WorkRead, SegmentKey)> {
+        let read = self.group.next_work_read(generation)?;
+        let key = self.log_key(read.place.log)?;
+        // A dead letter can be redriven while its commit is in flight. That one's end comes back here.
+        let is_stored = read.place.log != Log::DeadLetters
+            || read.place.offset < self.view.store.extent_of(key).end.offset;
+        is_stored.then_some((read, key))
     }
 
     fn send_offer(
@@ -176,11 +176,13 @@ impl Coordinator {
                 batch,
             })
             .collect();
-        let Some(Offer { tickets, missed, damaged, batches: picked, repeats }) =
+        let Some(mut offer) =
             self.group.offer(generation, (read, gone, &fetched), permits.bytes(), self.now())?
         else {
             return Ok(());
         };
+        let (picked, count) =
+            (std::mem::take(&mut offer.batches), offer.tickets.end - offer.tickets.start);
         // The client opens an offer at once, so it costs what it then takes.
         let expansion = |pick: &Picked| match &batches[pick.index].batch {
             batch if is_worth_cutting(batch, pick.messages.as_deref(), true) => 0,
@@ -190,18 +192,11 @@ impl Coordinator {
         let (segments, parcel) = pack_offer(read.place.log, batches, picked)?;
         let size = delivery_cost(&parcel.headers);
         credit.spend(size + expansion);
-        permits.spend((tickets.end - tickets.start) as usize);
+        permits.spend(count as usize);
         memory.resize(size);
-        let event = ConsumerEvent::Offer(OfferHeader {
-            tickets: (tickets.start, tickets.end),
-            cost: size + expansion,
-            missed,
-            damaged,
-            segments,
-            batches: parcel.headers,
-            repeats,
-        });
-        self.env.meters.delivered(&self.view.store.traffic, tickets.end - tickets.start);
+        let event =
+            ConsumerEvent::Offer(offer_header(offer, size + expansion, segments, parcel.headers));
+        self.env.meters.delivered(&self.view.store.traffic, count);
         self.turns += 1;
         if let Some(seat) = self.seats.get_mut(&generation) {
             seat.last_turn = self.turns;
@@ -209,6 +204,16 @@ impl Coordinator {
         }
         Ok(())
     }
+}
+
+fn offer_header(
+    Offer { tickets, missed, repeats, .. }: Offer,
+    cost: usize,
+    segments: Vec<SegmentId>,
+    batches: Vec<BatchHeader>,
+) -> OfferHeader {
+    let (tickets, Missed { messages: missed, damaged }) = ((tickets.start, tickets.end), missed);
+    OfferHeader { tickets, cost, missed, damaged, segments, batches, repeats }
 }
 
 /// About how many bytes `messages` consecutive messages take, up to one read.

@@ -275,6 +275,8 @@ impl Desk {
     pub fn reset(&mut self) {
         (self.is_connected, self.confirming, self.held, self.spent) = (false, None, 0, 0);
         self.buffer.reset();
+        // The server repeats them.
+        self.gaps.clear();
         self.old_leases_end = Instant::now().checked_add(self.settings.lease);
         self.topics.clear();
         self.share.send_replace(HashRanges::default());

@@ -9,6 +9,7 @@ mod delays;
 mod holder;
 mod in_flight;
 mod keys;
+mod missed;
 mod offer;
 mod places;
 mod retries;
@@ -25,6 +26,7 @@ use self::attempts::Attempts;
 use self::delays::Delays;
 use self::holder::Holder;
 use self::keys::Keys;
+pub use self::missed::Missed;
 pub use self::offer::{Fetched, Offer, WorkRead};
 use self::places::PAGE_SIZE;
 pub use self::places::{Log, PagedPlaces, Place, Places, Runs};
@@ -69,6 +71,8 @@ pub struct StoredWork {
     pub unacked: PagedPlaces,
     pub attempts: Attempts,
     pub parked: BTreeSet<u32>,
+    /// What no application is known to have heard of.
+    pub missed: Missed,
 }
 
 /// One change to [`StoredWork`].
@@ -79,6 +83,7 @@ pub enum WorkChange {
     Attempts(Place, AttemptPage),
     Park(u32),
     UnparkAll,
+    Missed(Missed),
 }
 
 /// A message that has had its last attempt, and is not yet copied to the dead letters.
@@ -112,10 +117,8 @@ pub struct Work {
     delays: Delays,
     doomed: BTreeMap<Place, Doomed>,
     suspects: Places,
-    /// Messages that were deleted unacknowledged, of which no member has heard.
-    missed: u64,
-    /// Whether damage destroyed any of those.
-    damaged: bool,
+    /// The part of the stored gap that no present member was told.
+    untold: Missed,
     withdrawn: Vec<(Generation, Tickets)>,
     jitter: fastrand::Rng,
 }
@@ -143,6 +146,7 @@ impl Work {
         let mut work = Self {
             limits,
             ready: stored.unacked.places().clone(),
+            untold: stored.missed,
             stored,
             unsaved: Vec::new(),
             keys: is_keyed.then(Keys::default),
@@ -157,8 +161,7 @@ impl Work {
             delays: Delays::default(),
             doomed: BTreeMap::new(),
             suspects: Places::default(),
-            missed: 0,
-            damaged: false,
+
             withdrawn: Vec::new(),
             jitter: fastrand::Rng::with_seed(now.unix_ms),
         };
@@ -244,6 +247,7 @@ impl Work {
         let mut stored = std::mem::take(&mut self.stored);
         stored.unacked.keep_only_dead_letters();
         stored.attempts.keep_only_dead_letters();
+        stored.missed = Missed::default();
         let rewound = Self::new(self.is_keyed(), stored, self.limits, ledger, now);
         let old = std::mem::replace(self, rewound);
         (self.unsaved, self.epoch, self.withdrawn) = (old.unsaved, old.epoch + 1, old.withdrawn);

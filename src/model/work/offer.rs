@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::in_flight::Offered;
 use super::places::PAGE_SIZE;
-use super::{Log, Now, Place, Work};
+use super::{Log, Missed, Now, Place, Work};
 use crate::model::batch::Batch;
 use crate::model::cursors::{Gone, Picked};
 use crate::model::error::Result;
@@ -42,10 +42,7 @@ impl Fetched<'_> {
 pub struct Offer {
     /// The messages have consecutive tickets.
     pub tickets: Range<Ticket>,
-    /// Messages that were deleted unacknowledged.
-    pub missed: u64,
-    /// Whether damage destroyed any of those.
-    pub damaged: bool,
+    pub missed: Missed,
     pub batches: Vec<Picked>,
     pub repeats: Vec<Repeat>,
 }
@@ -140,9 +137,8 @@ impl Work {
         if self.ready.is_empty() {
             self.fair_part = usize::MAX;
         }
-        offer.missed = std::mem::take(&mut self.missed);
-        offer.damaged = std::mem::take(&mut self.damaged);
-        Ok((offer.missed > 0 || !offer.batches.is_empty()).then_some(offer))
+        offer.missed = self.tell(member, offer.tickets.start);
+        Ok((offer.missed.messages > 0 || !offer.batches.is_empty()).then_some(offer))
     }
 
     /// Notes that these messages of `log` are gone. Those that are in flight or
@@ -162,11 +158,6 @@ impl Work {
         self.count_missed(before - self.stored.unacked.places().len(), is_damage);
         turns.into_iter().for_each(|(hash, place)| self.take_turn(hash, vec![place]));
         doomed.into_iter().for_each(|(_, doomed)| self.unblock(doomed.hash));
-    }
-
-    fn count_missed(&mut self, messages: u64, is_damage: bool) {
-        self.missed += messages;
-        self.damaged |= is_damage && messages > 0;
     }
 
     /// Raises the floors over the batches, and makes their messages ready exceptions.

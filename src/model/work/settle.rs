@@ -50,6 +50,10 @@ impl Work {
         }
         let Settlement { extend, ack, take, reject, give_back } = settlement;
         let (mut stale, mut withdrawal) = (Tickets::default(), Withdrawal::new(member));
+        let acked = ack.ranges().filter_map(|mut range| range.next_back());
+        if let Some(last) = acked.chain(reject.iter().map(|rejection| rejection.ticket)).max() {
+            self.confirm_told(member, last);
+        }
         for range in extend.sorted().ranges() {
             note_missing(range.clone(), self.renew(member, range, now), &mut stale);
         }
@@ -90,7 +94,8 @@ impl Work {
     /// Takes back a member's messages. Each that its application had costs an attempt.
     pub fn dismiss(&mut self, member: Generation, exit: Exit, now: Now) {
         let held = self.remove_tickets(member, 0..Ticket::MAX);
-        self.holders.remove(&member);
+        let told = self.holders.remove(&member).into_iter().flat_map(|holder| holder.told);
+        told.for_each(|(_, missed)| self.untold += missed);
         let (then, error) = match exit {
             Exit::Left => (Sequel::RetryAfterMs(0), "its consumer was dropped"),
             Exit::Lost => (Sequel::Backoff, "its consumer's connection was lost"),

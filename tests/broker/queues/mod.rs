@@ -3,6 +3,7 @@
 mod attempts;
 mod dead_letters;
 mod delays;
+mod gaps;
 mod keys;
 mod sharing;
 

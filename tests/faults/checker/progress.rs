@@ -37,7 +37,6 @@ struct Seen {
     acked: HashMap<Number, Index>,
     condemned: HashSet<Number>,
     dead: HashSet<Number>,
-    missed: u64,
 }
 
 impl Progress<'_> {
@@ -58,11 +57,10 @@ impl Progress<'_> {
                     _ => {}
                 }
             }
-            Event::Missed { group, count } if group == self.group => {
-                self.seen.missed += count;
-                if self.keeps() != Keeps::TheNewest {
-                    return vec![(Kind::DeletedHeldData, format!("{count} messages were missed"))];
-                }
+            Event::Missed { group, count }
+                if group == self.group && self.keeps() != Keeps::TheNewest =>
+            {
+                return vec![(Kind::DeletedHeldData, format!("{count} messages were missed"))];
             }
             Event::DeadLetters { group, ref letters } if group == self.group => {
                 return self.listed(at, letters);
@@ -116,13 +114,13 @@ impl Progress<'_> {
         };
         let passed: Vec<_> = self.facts.stored(self.group.0).iter().filter_map(is_owed).collect();
         if self.keeps() == Keeps::TheNewest {
-            // A work subscription's notice is not stored, so a fault can lose it.
-            let is_stream = self.subscription.kind == SubscriptionKind::Stream;
-            let (lost, told) = (passed.len() as u64, self.seen.missed);
+            // Any seek voids the notice of what was dropped before it.
+            let sought = moves().filter(|moved| moved.to != Move::Redrive);
+            let sought = sought.map(|moved| moved.ended).max().unwrap_or(0);
+            let lost = passed.iter().filter(|message| **message > sought).count() as u64;
+            let told = self.told(at);
             let detail = format!("{lost} messages were dropped, and the consumers heard of {told}");
-            return Vec::from_iter(
-                (is_stream && lost > told).then_some((Kind::DeletedHeldData, detail)),
-            );
+            return Vec::from_iter((lost > told).then_some((Kind::DeletedHeldData, detail)));
         }
         let explain = |message| match (self.seen.received.contains(&message), self.keeps()) {
             (true, _) => (Kind::AckNobodyMade, format!("#{message} was passed with no ack")),
@@ -130,5 +128,17 @@ impl Progress<'_> {
             _ => (Kind::DeletedHeldData, format!("#{message} was never delivered")),
         };
         passed.into_iter().map(explain).collect()
+    }
+
+    /// What the notices add up to. Only on a stream is one part of the backlog; on the other kinds
+    /// it can come after the drain, until the run ends.
+    fn told(&self, drained: Index) -> u64 {
+        let is_stream = self.subscription.kind == SubscriptionKind::Stream;
+        let in_time = self.facts.all().take_while(|(at, _)| *at < drained || !is_stream);
+        let count = |(_, event): (Index, &Event)| match *event {
+            Event::Missed { group, count } if group == self.group => count,
+            _ => 0,
+        };
+        in_time.map(count).sum()
     }
 }

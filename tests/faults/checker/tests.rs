@@ -205,9 +205,14 @@ fn held_data_goes_only_under_drop_oldest_and_with_notice() {
     let (mut script, _, second) = Script::with_two(Keeps::WhatIsHeld, Stream);
     script.clone().and(notice.clone()).gives(&[Kind::DeletedHeldData]);
     script.finish(A, second).drain().gives(&[Kind::DeletedHeldData]);
-    let (mut script, _, second) = Script::with_two(Keeps::TheNewest, Stream);
-    script.clone().and(notice).finish(A, second).drain().gives(&[]);
-    script.finish(A, second).drain().gives(&[Kind::DeletedHeldData]);
+    for kind in [Stream, Queue, Keyed] {
+        let (mut script, _, second) = Script::with_two(Keeps::TheNewest, kind);
+        script.clone().and(notice.clone()).finish(A, second).drain().gives(&[]);
+        script.clone().go(Move::ToEarliest).finish(A, second).drain().gives(&[]);
+        script.finish(A, second).drain().gives(&[Kind::DeletedHeldData]);
+        let if_late: &[_] = if kind == Stream { &[Kind::DeletedHeldData] } else { &[] };
+        script.and(notice.clone()).gives(if_late);
+    }
 }
 
 #[test]

@@ -46,6 +46,8 @@ impl World {
 
     /// After a calm: closes every consumer, looks for ghosts, and reads the ledger.
     pub async fn end(&self, admin: &Admin) {
+        // A gap notice is no part of a queue's backlog. It may wait for a member, or for a share.
+        sleep(self.plan.member_life + self.timing.grace_period * 2).await;
         self.weather.set(Weather::Ending);
         let ending = async {
             until(|| self.open_consumers.get() == 0).await;

@@ -136,8 +136,9 @@ pub fn settings(topic: Topic) -> (Keeps, TopicSettings) {
     match topic {
         LEDGER => (Keeps::Everything, plain.attribute("mode", "full")),
         CAPPED => {
-            let capped =
-                retaining.attribute("backlog.max.bytes", 4_000).attribute("retention.ms", 500);
+            let capped = retaining
+                .attribute("backlog.max.bytes", pick([300, 4_000]))
+                .attribute("retention.ms", 500);
             (Keeps::TheNewest, capped.attribute("backlog.policy", "drop-oldest"))
         }
         BY_SIZE => (

@@ -311,7 +311,7 @@ impl World {
             places.extend(indexes.into_iter().map(|index| log.at(offset + u64::from(index))));
         }
         assert!(
-            offer.missed == 0
+            offer.missed.messages == 0
                 && places.len() <= room
                 && offer.tickets.clone().count() == places.len()
         );
@@ -429,6 +429,7 @@ impl World {
         for change in work {
             match change {
                 WorkChange::Rules(rules) => disk.rules = Some(rules),
+                WorkChange::Missed(missed) => panic!("nothing is deleted, yet {missed:?}"),
                 WorkChange::Unacked(page, runs) => drop(disk.unacked.insert(page, runs)),
                 WorkChange::Attempts(start, page) => drop(disk.attempts.insert(start, page)),
                 WorkChange::Park(hash) => drop(disk.parked.insert(hash)),

@@ -84,4 +84,16 @@ impl Admin {
             _ => Err(unexpected_answer()),
         }
     }
+
+    /// Says that all of them below `until` are stored, and with `may_lower` that no others are.
+    pub(crate) async fn set_serials(
+        &self,
+        topic: &str,
+        name: &str,
+        until: u64,
+        may_lower: bool,
+    ) -> Result<()> {
+        let (topic, producer) = (topic.into(), name.into());
+        self.query(AdminRequest::SetSerials { topic, producer, until, may_lower }).await.map(drop)
+    }
 }

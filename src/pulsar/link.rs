@@ -25,6 +25,8 @@ pub struct Link {
     pub outbox: Arc<Outbox>,
     /// The server's own URL, as this connection reached it.
     pub url: String,
+    /// Whether the client is Pulsar's C++ one, or is built on it as Python's and Node's are.
+    pub is_cpp_client: bool,
     /// Why a producer was closed, to tell it when it comes back.
     pub refused_producers: Bequests<Refusal>,
     /// Where a reader has sought to, for when it subscribes again.
@@ -39,10 +41,12 @@ impl Link {
         pass: Pass,
         outbox: Arc<Outbox>,
         url: String,
+        client_version: &str,
     ) -> Self {
+        let is_cpp_client = client_version.starts_with("Pulsar-CPP");
         let (refused_producers, sought, fault) = Default::default();
         let pass = watch::Sender::new(pass);
-        Self { gateway, client, pass, outbox, url, refused_producers, sought, fault }
+        Self { gateway, client, pass, outbox, url, is_cpp_client, refused_producers, sought, fault }
     }
 
     pub fn answer(&self, request_id: u64, outcome: Outcome<impl ServerCommand>) {

@@ -110,7 +110,15 @@ impl Session {
             },
         });
         Ok(Self {
-            link: Link::new(Arc::clone(gateway), client, pass, Arc::clone(outbox), url).into(),
+            link: Link::new(
+                Arc::clone(gateway),
+                client,
+                pass,
+                Arc::clone(outbox),
+                url,
+                connect.client_version(),
+            )
+            .into(),
             can_renew_token: connect.feature_flags.unwrap_or_default().supports_auth_refresh(),
             sends: Budget::new(SEND_WINDOW),
             commands: Budget::new(COMMAND_WINDOW),

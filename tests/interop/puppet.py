@@ -48,9 +48,6 @@ def main(url, groups):
             f"persistent://{topic}",
             producer_name="puppet",
             send_timeout_millis=0,
-            # Otherwise a reconnect before the first receipt makes the client use its ids again.
-            # It takes 0 for none.
-            initial_sequence_id=1,
             batching_enabled=True,
         )
         for topic in {topic for topic, _ in groups}

@@ -169,6 +169,21 @@ def test_a_resend_after_lost_receipts_a_split_and_a_crash_stores_no_second_copy(
     assert sorted(int(line["value"]) for line in server.read("orders")) == list(range(600))
 
 
+@pytest.mark.parametrize("name", [None, "till"])
+@pytest.mark.parametrize("batches", [False, True])
+def test_a_reconnect_before_the_first_receipt_loses_nothing(server, name, batches):
+    server.run(f"topic create orders {DEDUPLICATED}")
+    client = server.client(mapped=True)
+    producer = client.create_producer("orders", producer_name=name, batching_enabled=batches)
+    server.kill()
+    for number in range(5):
+        producer.send_async(b"%d" % number, None)
+    server.boot()
+    producer.flush()
+    send_all(producer, range(5, 15))
+    assert [int(line["value"]) for line in server.read("orders")] == list(range(15))
+
+
 def test_key_based_batches_are_stored_once_through_a_crash(server):
     server.run(f"topic create orders --segments 2 {DEDUPLICATED}")
     options = {"batching_type": pulsar.BatchingType.KeyBased, "batching_max_messages": 20}

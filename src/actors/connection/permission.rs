@@ -46,7 +46,9 @@ fn check_admin(grants: &Grants, request: &AdminRequest) -> Result<()> {
         R::DescribeTopic { topic } | R::EnsureTopic { topic } | R::ListNotes { topic, .. } => {
             grants.check_shows(&TopicName::parse(topic)?)
         }
-        R::PutNote { topic, .. } | R::GetSerials { topic, .. } => on_topic(grants, Produce, topic),
+        R::PutNote { topic, .. } | R::GetSerials { topic, .. } | R::SetSerials { topic, .. } => {
+            on_topic(grants, Produce, topic)
+        }
 
         R::Locate { topic, .. }
         | R::ListSubscriptions { topic, .. }

@@ -154,6 +154,18 @@ impl Service {
                 self.open_topic(topic_name(&topic)?, true, reply);
                 opened.await.map(drop)
             }
+            R::SetSerials { topic, producer, until, may_lower } => {
+                let (view, now_ms) =
+                    (self.view(topic_name(&topic)?).await?, self.env.config.clock.now_ms());
+                let serials = (Label::parse(&producer)?, until);
+                // One segment's batches raise every floor, so its producers wait for no second sync.
+                let is_whole =
+                    view.layout().active().len() == 1 && view.store.has_serials(&serials);
+                match is_whole && !may_lower {
+                    true => Ok(()),
+                    false => view.store.set_serials(serials, may_lower, now_ms).await,
+                }
+            }
             R::PutNote { topic, name, value } => {
                 let view = self.view(topic_name(&topic)?).await?;
                 view.store.put_note(Label::parse(&name)?, value).await

@@ -61,14 +61,46 @@ impl TopicStore {
         self.commit_now(Vec::new()).await.map(|()| found)
     }
 
+    /// Whether the producer has come up to `until` in every hash.
+    pub fn has_serials(&self, (producer, until): &(Label, u64)) -> bool {
+        self.notes.lock().serials.get(producer).is_some_and(|found| found.floors.lowest() >= *until)
+    }
+
+    /// Brings every hash up to `until`, and with `may_lower` also down to it.
+    pub async fn set_serials(
+        &self,
+        (producer, until): (Label, u64),
+        may_lower: bool,
+        time_ms: u64,
+    ) -> Result<()> {
+        let committed = {
+            let all = &mut self.notes.lock().serials;
+            if may_lower {
+                all.remove(&producer);
+            }
+            self.commit_now(self.raise(all, (producer, until), 0..=u32::MAX, time_ms))
+        };
+        committed.await
+    }
+
     /// The changes to commit with the batch that brings a producer up to `until` in these hashes.
     pub fn raise_serials(
         &self,
+        serials: (Label, u64),
+        hashes: RangeInclusive<u32>,
+        time_ms: u64,
+    ) -> Vec<Change> {
+        self.raise(&mut self.notes.lock().serials, serials, hashes, time_ms)
+    }
+
+    fn raise(
+        &self,
+        all: &mut BTreeMap<Label, SerialsRecord>,
         (producer, until): (Label, u64),
         hashes: RangeInclusive<u32>,
         time_ms: u64,
     ) -> Vec<Change> {
-        let (mut changes, all) = (Vec::new(), &mut self.notes.lock().serials);
+        let mut changes = Vec::new();
         if all.len() >= MAX_NAMED_PRODUCERS && !all.contains_key(&producer) {
             let idlest = all.iter().min_by_key(|(_, record)| record.time_ms);
             if let Some(name) = idlest.map(|(name, _)| name.clone()) {

@@ -27,6 +27,7 @@ pub enum AdminRequest {
     ListNotes { topic: String, prefix: String },
     PutNote { topic: String, name: String, value: Bytes },
     GetSerials { topic: String, producer: String },
+    SetSerials { topic: String, producer: String, until: u64, may_lower: bool },
     GetOldestUnackedSegment { topic: String, subscription: String },
     ListSubscriptions { topic: String, after: Option<String> },
     DescribeSubscription { topic: String, subscription: String },

@@ -25,6 +25,8 @@ pub enum ServerError {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Connect {
+    #[prost(string, optional, tag = "1")]
+    pub client_version: Option<String>,
     #[prost(bytes = "bytes", optional, tag = "3")]
     pub auth_data: Option<Bytes>,
     #[prost(int32, optional, tag = "4")]

@@ -1,17 +1,15 @@
 //! A Pulsar producer: a native one, with a turn on its topic and receipts in order.
 
+mod deduplication;
 mod opening;
+mod receipts;
 
-use std::collections::VecDeque;
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-
+use self::deduplication::Deduplication;
+use self::receipts::{Receipts, Unanswered};
 use super::handles::Mailbox;
-use super::ids::EntryId;
 use super::ingest::Incoming;
 use super::link::Link;
 use super::refusal::{NO_REQUEST, Refusal};
@@ -44,31 +42,7 @@ struct Producer {
     keyless_hash: u32,
     deduplication: Option<Deduplication>,
     records: Records,
-    unanswered: VecDeque<Unanswered>,
-}
-
-/// Sequence ids are the native producer's serials.
-struct Deduplication {
-    /// What was stored when the producer opened. A crash can have kept part of an entry.
-    stored: Vec<((u32, u32), u64)>,
-    /// The lowest sequence id that has not been seen since.
-    next: u64,
-}
-
-impl Deduplication {
-    /// The lowest sequence id of a new message with this hash.
-    fn floor(&self, hash: u32) -> u64 {
-        let interval = self.stored.partition_point(|((_, high), _)| *high < hash);
-        self.stored.get(interval).map_or(0, |(_, until)| *until).max(self.next)
-    }
-}
-
-struct Unanswered {
-    send: SendEntry,
-    is_batch: bool,
-    /// A duplicate's has no messages. An error refuses this entry alone.
-    confirmation: Result<Confirmation>,
-    _memory: [Lease; 2],
+    receipts: Receipts,
 }
 
 enum Ending {
@@ -122,7 +96,7 @@ impl Producer {
             tokio::select! {
                 biased;
                 () = self.seat.evicted() => break Ending::Evicted,
-                answered = answer_next(&self.link, &mut self.unanswered) => match answered {
+                answered = self.receipts.answer_next(&self.link) => match answered {
                     Ok(()) => {}
                     Err(error) => break Ending::Failed(error),
                 },
@@ -137,18 +111,8 @@ impl Producer {
             }
         };
         self.seat.start_leaving();
-        while !self.unanswered.is_empty() {
-            if let Err(error) = answer_next(&self.link, &mut self.unanswered).await {
-                // A receipt past the failure would make the client drop the connection.
-                for confirmation in
-                    self.unanswered.drain(..).filter_map(|sent| sent.confirmation.ok())
-                {
-                    let _ = confirmation.await;
-                }
-                if matches!(ending, Ending::Evicted) {
-                    ending = Ending::Failed(error);
-                }
-            }
+        if let (Err(error), Ending::Evicted) = (self.receipts.finish(&self.link).await, &ending) {
+            ending = Ending::Failed(error);
         }
         if let Ending::Failed(error) = &ending {
             self.failed(error.clone()).await;
@@ -175,9 +139,10 @@ impl Producer {
         memory: [Lease; 2],
     ) -> Result<()> {
         let is_batch = entry.as_ref().is_ok_and(Incoming::is_batch);
+        let mut until = 0;
         let confirmation = match send.txn_least_bits {
             Some(1..) => Err(Error::invalid(Refusal::unsupported("transactions").message)),
-            _ => entry.and_then(|entry| self.enqueue(&send, entry)),
+            _ => entry.and_then(|entry| self.enqueue(&send, entry, &mut until)),
         };
         let failure = confirmation.as_ref().err().cloned();
         let is_about_entry = |error: &Error| {
@@ -186,69 +151,42 @@ impl Producer {
         };
         if failure.as_ref().is_none_or(|e| is_about_entry(e) || e.kind() == ErrorKind::CorruptBatch)
         {
-            self.unanswered.push_back(Unanswered { send, is_batch, confirmation, _memory: memory });
+            self.receipts.push(Unanswered { send, is_batch, until, confirmation, _memory: memory });
         }
         // A damaged entry is sent again, and nothing may overtake it.
         failure.filter(|error| !is_about_entry(error)).map_or(Ok(()), Err)
     }
 
-    fn enqueue(&mut self, send: &SendEntry, entry: Incoming) -> Result<Confirmation> {
+    /// Raises `until` past the entry's sequence ids.
+    fn enqueue(
+        &mut self,
+        send: &SendEntry,
+        entry: Incoming,
+        until: &mut u64,
+    ) -> Result<Confirmation> {
         let (last, ends) =
             (send.sequence_id.max(send.highest_sequence_id()), entry.ends_a_message());
-        let (mut lowest, mut next) = (send.sequence_id, 0);
+        let (mut lowest, mut next, deduplicates) =
+            (send.sequence_id, 0, self.deduplication.is_some());
         let is_new = |hash, own: Option<u64>| {
             let sequence_id = own.unwrap_or(last);
             let is_new =
-                self.deduplication.as_ref().is_none_or(|seen| sequence_id >= seen.floor(hash));
+                self.deduplication.as_mut().is_none_or(|seen| seen.is_new(hash, sequence_id));
+            let after = sequence_id.saturating_add(ends.into());
+            *until = after.max(*until);
             if is_new {
                 lowest = lowest.min(sequence_id);
-                next = next.max(sequence_id.saturating_add(ends.into()));
+                next = next.max(after);
             }
             is_new
         };
         self.records.clear();
-        entry.unpack(self.keyless_hash, self.deduplication.is_some(), is_new, &mut self.records)?;
+        entry.unpack(self.keyless_hash, deduplicates, is_new, &mut self.records)?;
         let confirmation = self.native.enqueue_records(&self.records, (lowest, next))?;
-        self.deduplication.iter_mut().for_each(|seen| seen.next = seen.next.max(next));
+        self.deduplication.iter_mut().for_each(|seen| seen.passed(next));
         if self.records.size() > KEPT_BUFFER_SIZE {
             self.records = Records::default();
         }
         Ok(confirmation)
     }
-}
-
-/// Answers the oldest entry once it is stored. It stays in the queue if that fails.
-async fn answer_next(link: &Link, unanswered: &mut VecDeque<Unanswered>) -> Result<()> {
-    let receipt = poll_fn(|cx| match unanswered.front_mut().map(|sent| &mut sent.confirmation) {
-        None => Poll::Pending,
-        Some(Ok(confirmation)) => confirmation.poll_unpin(cx).map(|outcome| match outcome {
-            Err(error) if error.kind() == ErrorKind::Sealed => Ok(Err(error)),
-            outcome => outcome.map(Ok),
-        }),
-        Some(Err(error)) => Poll::Ready(Ok(Err(error.clone()))),
-    })
-    .await?;
-    let Unanswered { send, is_batch, .. } = unanswered.pop_front().expect("it was polled");
-    let SendEntry { producer_id, sequence_id, highest_sequence_id, .. } = send;
-    match receipt {
-        Ok(receipt) => {
-            let id = receipt.lowest_stamp().map(if is_batch {
-                EntryId::of_batch
-            } else {
-                EntryId::of_single
-            });
-            let message_id = id.unwrap_or(EntryId::NONE).to_wire(None);
-            link.outbox.send(wire::SendReceipt {
-                producer_id,
-                sequence_id,
-                message_id,
-                highest_sequence_id,
-            });
-        }
-        Err(error) => {
-            let wire::Failure { error, message, .. } = Refusal::from(error).answer(NO_REQUEST);
-            link.outbox.send(wire::SendError { producer_id, sequence_id, error, message });
-        }
-    }
-    Ok(())
 }

@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Deduplication, Producer, Target};
+use super::deduplication::{Deduplication, Marker, Opener};
+use super::receipts::Receipts;
+use super::{Producer, Target};
 use crate::actors::Lease;
+use crate::client::Records;
 use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::random_id;
 use crate::model::message::key_hash;
@@ -54,6 +57,12 @@ impl Producer {
         let mode = AccessMode::try_from(request.access_mode())
             .map_err(|_| Refusal::unsupported("this access mode"))?;
         let (is_generated, known_epoch) = (!request.user_provided_name(), request.topic_epoch);
+        let opener =
+            match known_epoch.is_some() || is_generated && !request.producer_name().is_empty() {
+                false => Opener::New,
+                true if link.is_cpp_client => Opener::Renumbering,
+                true => Opener::Returning,
+            };
         drop((request, lease));
         let is_sole = mode != AccessMode::Shared;
         let check_epoch = async || match (epoch(link, &target).await?, known_epoch) {
@@ -85,20 +94,22 @@ impl Producer {
             client.admin().put_note(topic.as_str(), &epoch_note(&target), note).await?;
             success.topic_epoch = Some(epoch);
         }
+        // A client hands it back when it reconnects, and nothing else tells that from a first try.
+        success.topic_epoch.get_or_insert(0);
 
-        let mut deduplication = None;
+        let (mut deduplication, mut receipts) = (None, Receipts::default());
         if deduplicates {
-            let stored = client.admin().serials(topic.as_str(), &name).await?;
-            let next = stored.iter().map(|(_, until)| *until).max().unwrap_or(0);
-            success.last_sequence_id = next.min(i64::MAX as u64) as i64 - 1;
-            deduplication = Some(Deduplication { stored, next: 0 });
+            let marker = Marker { admin: client.admin(), topic, name: name.clone() };
+            let (seen, last) = Deduplication::open(&marker, opener, segment.is_some()).await?;
+            (deduplication, success.last_sequence_id) = (Some(seen), last);
+            receipts = Receipts::new(segment.is_none().then_some(marker));
         }
         let (link, keyless_hash) = (Arc::clone(link), key_hash(name.as_bytes()));
         let keyless_hash =
             segment.map_or(keyless_hash, |own| segments::hash_within(&own, keyless_hash));
-        let (records, unanswered) = Default::default();
+        let records = Records::default();
         Ok((
-            Self { link, id, native, seat, keyless_hash, deduplication, records, unanswered },
+            Self { link, id, native, seat, keyless_hash, deduplication, records, receipts },
             success,
         ))
     }

@@ -3,6 +3,7 @@
 
 mod bad_frames;
 mod consuming;
+mod deduplication;
 mod limits;
 mod producing;
 mod scalable;

@@ -61,7 +61,8 @@ async fn resending_through_crashes_splits_and_other_batching_stores_each_message
     let mut confirmed = 0;
     for round in 0..=12 {
         let mut peer = Peer::connect(&server).await;
-        peer.call(PRODUCER, wire::producer("orders", 1).bytes(4, "till"), PRODUCER_SUCCESS).await;
+        let returning = wire::producer("orders", 1).bytes(4, "till").number(11, 0);
+        peer.call(PRODUCER, returning, PRODUCER_SUCCESS).await;
         let (mut next, end, mut ends) = (confirmed, TOTAL.min(50 * (round + 1)), Vec::new());
         if round < 12 {
             server.disk.fail_after(random.u64(..6));

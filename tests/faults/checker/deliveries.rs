@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use braidmq::SubscriptionKind;
 
 use super::{Delivery, Facts, Kind, Report, Subscription};
-use crate::history::{Event, Group, Index, Move, Number, Verdict};
+use crate::history::{Event, Group, Index, Keeps, Move, Number, Topic, Verdict};
 
 pub fn check(facts: &Facts) -> Vec<Report> {
     let mut reports = Vec::new();
@@ -19,6 +19,7 @@ pub fn check(facts: &Facts) -> Vec<Report> {
         };
         rules.one_holder(&mut report);
         rules.key_order(&mut report);
+        rules.first_receipts(group.0, &mut report);
         rules.no_return(&mut report);
         rules.not_early(&mut report);
     }
@@ -97,14 +98,39 @@ impl Rules<'_> {
         }
     }
 
+    /// The producer and key among whose messages the delivery must keep its place, if any.
+    fn lane(&self, delivery: &Delivery) -> Option<(Index, u32)> {
+        let sent = &self.facts.messages[&delivery.message];
+        let is_exempt = self.subscription.kind == SubscriptionKind::Queue
+            || sent.delay.is_some() && !self.is_stream()
+            || self.may_be_redriven(delivery);
+        sent.lane().filter(|_| !is_exempt)
+    }
+
+    /// A client that reports no places confirms no settlements either, so it may not be current.
+    /// Even so, a key's messages must first appear in order, unless one can be passed over.
+    fn first_receipts(&self, topic: Topic, report: Reporter) {
+        if self.facts.topics[topic] == Keeps::TheNewest || !self.subscription.moves.is_empty() {
+            return;
+        }
+        let (mut seen, mut latest) = (HashSet::new(), HashMap::new());
+        for delivery in self.subscription.deliveries.iter().filter(|d| seen.insert(d.message)) {
+            let is_placeless = matches!(
+                self.facts.events[delivery.received].1,
+                Event::Received { place: None, .. }
+            );
+            let before = self.lane(delivery).and_then(|lane| latest.insert(lane, delivery.message));
+            if let Some(later) = before.filter(|before| is_placeless && *before > delivery.message)
+            {
+                report(Kind::KeyOrder, delivery, format!("first came after #{later}"));
+            }
+        }
+    }
+
     fn key_order(&self, report: Reporter) {
         let mut latest = HashMap::new();
         for (delivery, until) in self.current() {
-            let sent = &self.facts.messages[&delivery.message];
-            let is_exempt = self.subscription.kind == SubscriptionKind::Queue
-                || sent.delay.is_some() && !self.is_stream()
-                || self.may_be_redriven(delivery);
-            let Some(lane) = sent.lane().filter(|_| !is_exempt) else { continue };
+            let Some(lane) = self.lane(delivery) else { continue };
             if let Some((later, since)) = latest.insert(lane, (delivery.message, until))
                 && later > delivery.message
                 && !self.subscription.may_have_moved(Move::ToEarliest, since, delivery.received)

@@ -134,6 +134,23 @@ fn key_order_binds_readers_streams_and_keyed_members() {
 }
 
 #[test]
+fn with_no_confirmed_settlements_first_receipts_must_still_be_in_key_order() {
+    for (kind, reports) in
+        [(Stream, &[Kind::KeyOrder][..]), (Keyed, &[Kind::KeyOrder]), (Queue, &[])]
+    {
+        let (mut script, first, second) = Script::with_two(Keeps::Everything, kind);
+        let [first, second] = [first, second].map(|message| Event::Received {
+            consumer: A,
+            group: GROUP,
+            message,
+            place: None,
+        });
+        script.clone().and(first.clone()).and(second.clone()).and(first.clone()).gives(&[]);
+        script.and(second).and(first).gives(reports);
+    }
+}
+
+#[test]
 fn delayed_and_redriven_messages_may_come_late_but_not_early() {
     let (mut script, first, second) = Script::with_two(Keeps::Everything, Keyed);
     script

@@ -92,3 +92,19 @@ async fn a_paused_subscription_takes_acks_and_delivers_nothing_until_resumed() {
     server.admin().resume("t", "s").await.unwrap();
     assert_eq!(numbers(&receive(&mut consumer, 5).await), [5, 6, 7, 8, 9]);
 }
+
+#[tokio::test]
+async fn a_seek_of_a_namespace_leaks_no_prefetch_from_any_topic() {
+    let server = Server::start().await;
+    for (topic, first) in [("shop/eu/a", 0), ("shop/eu/b", 100)] {
+        server.publish(topic, first..first + 100, 1).await;
+    }
+    let mut consumer = server.client().await.namespace_consumer("shop/eu", "s").await.unwrap();
+    // The other topic's batch is in the buffer too, since one of its messages has come.
+    receive(&mut consumer, 101).await;
+    consumer.seek(Position::Earliest).await.unwrap();
+    let mut again = numbers(&receive(&mut consumer, 200).await);
+    again.sort_by_key(|number| number / 100);
+    assert_eq!(again, Vec::from_iter(0..200));
+    assert_silent(&mut consumer).await;
+}

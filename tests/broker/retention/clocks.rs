@@ -8,8 +8,10 @@ async fn event_times_never_drive_retention() {
     let (server, clock) = ShiftedClock::server().await;
     server.create_orders(1, &[]).await;
     let producer = server.broker().client().producer(TOPIC).await.unwrap();
-    for (number, time) in [(0, "1970-01-01T00:00:00Z"), (1, "2100-01-01T00:00:00Z")] {
-        producer.send(numbered(number, 1).header("event-time", time)).await.unwrap();
+    // In 1970 and in 2100.
+    for (number, seconds) in [(0, 1), (1, 4_102_444_800)] {
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        producer.send(numbered(number, 1).event_time(time)).await.unwrap();
     }
     server.assert_retention_keeps(0..2).await;
     clock.shift_to(8 * DAY_MS);

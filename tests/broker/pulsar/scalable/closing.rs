@@ -113,6 +113,23 @@ async fn a_removal_that_fails_is_never_confirmed_before_it_is_repeated() {
     assert_eq!(members(&server).await, []);
 }
 
+/// It takes the 30 seconds for which the server tries.
+#[tokio::test]
+async fn a_removal_that_never_reaches_the_disk_is_answered_with_an_error() {
+    let mut server = with_orders(1).await;
+    let mut peer = Peer::connect(&server).await;
+    peer.call(REGISTER, register("a", 1, 0), REGISTERED).await;
+    server.disk.fail_after(0);
+    peer.write(&[7, 8].map(|request_id| frame(LEAVE, pair(request_id, 1), &[])).concat()).await;
+    for request_id in [7, 8] {
+        let refusal = peer.expect(ERROR).await;
+        assert_eq!(refusal.get_number(1), Some(request_id));
+        assert!(text(&refusal, 3).contains("no answer"), "{}", text(&refusal, 3));
+    }
+    server.crash().await;
+    assert_eq!(members(&server).await, [("a".into(), false)]);
+}
+
 #[tokio::test]
 async fn a_lost_connection_is_no_leave_and_neither_is_a_restart() {
     let mut server = with_orders(2).await;

@@ -104,7 +104,7 @@ impl Seat {
         let _open = world.open_consumer();
         let mut may_be_replaced = true;
         while world.weather() != Weather::Ending {
-            match self.live(&world, &client).await {
+            match self.live(&world, &client, may_be_replaced).await {
                 // A killed predecessor's request can still arrive.
                 Err(error) if error.kind() == ErrorKind::Replaced && may_be_replaced => {}
                 Err(error) if !error.is_transient() => world.unexpected("consuming", &error),
@@ -116,7 +116,7 @@ impl Seat {
         }
     }
 
-    async fn live(&self, world: &Rc<World>, client: &Client) -> Result<()> {
+    async fn live(&self, world: &Rc<World>, client: &Client, is_heir: bool) -> Result<()> {
         let Subscription { topic, name, .. } = self.subscription;
         let source = topic.unwrap_or(NAMESPACE).replace('/', "-");
         let member = format!("{source}-{name}-{}-{}", self.process, self.names_used.get());
@@ -152,7 +152,10 @@ impl Seat {
         let member = consumer.name().to_owned();
         self.names_used.update(|used| used + 1);
         consumer.leave(self.subscription.detaches() && chance(50)).await?;
-        world.history.record(Event::Left { member });
+        // In a region that was down when its heir joined, a killed member waits out its grace.
+        if !is_heir || topic.is_some() {
+            world.history.record(Event::Left { member });
+        }
         if chance(30) {
             let topic = fastrand::choice(self.subscription.topics()).unwrap();
             let _ = audit::describe(world, &client.admin(), (topic, name)).await;

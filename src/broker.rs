@@ -174,6 +174,7 @@ impl Server {
         let pulsar = pulsar
             .map(|socket| crate::pulsar::Listener::start(socket, &entrance, &env.config))
             .transpose()?;
+        let meters = Arc::clone(&env.meters);
         let service = Service::start(env).await?;
         #[cfg(feature = "pulsar")]
         pulsar.iter().for_each(|pulsar| pulsar.attach(&service));
@@ -203,7 +204,7 @@ impl Server {
                 () = &mut stop => break,
                 () = &mut panicked => has_panicked = true,
                 Some(pipe) = pipes.recv() => connections.accept(pipe),
-                Some(socket) = accept(listener.as_ref()) => connections.accept(Arrival::Socket(socket)),
+                Some(socket) = accept(listener.as_ref()) => connections.accept(Arrival::Socket(socket, Arc::clone(&meters))),
             }
         }
 

@@ -15,7 +15,6 @@ impl Counter {
         self.0.fetch_add(amount, Ordering::Relaxed);
     }
 
-    #[cfg(feature = "http")]
     pub fn get(&self) -> u64 {
         self.0.load(Ordering::Relaxed)
     }

@@ -1,12 +1,14 @@
 //! Durable storage for a region.
 
 mod clock;
+mod courtesy;
 mod data_dir;
 mod disk;
 mod store;
 mod wal;
 
 pub use clock::Clock;
+pub use courtesy::Courtesy;
 pub use data_dir::DataDir;
 #[cfg(test)]
 use disk::BLOCK;

@@ -7,6 +7,8 @@ use rustls::ServerConfig;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::slices::Sliced;
+use crate::actors::meters::Meters;
 use crate::model::error::{Error, Result};
 use crate::protocol::native::{Transport, split_transport, tcp_transport};
 
@@ -16,7 +18,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// A client that the broker has not heard from yet.
 pub enum Arrival {
     /// It belongs to no runtime yet, so that the thread that serves it can poll it.
-    Socket(std::net::TcpStream),
+    Socket(std::net::TcpStream, Arc<Meters>),
     /// A gateway's client, which presents its user's token.
     Guest(Transport),
     /// The embedding program's client, which needs no token.
@@ -26,18 +28,28 @@ pub enum Arrival {
 impl Arrival {
     /// The stream, and an error to tell the client if it is not to be served.
     pub async fn open(self, tls: Option<Arc<ServerConfig>>) -> io::Result<(Transport, Result<()>)> {
-        let socket = match self {
-            Self::Socket(socket) => TcpStream::from_std(socket)?,
-            Self::Guest(pipe) | Self::Owner(pipe) => return Ok((pipe, Ok(()))),
-        };
-        let Some(tls) = tls else { return Ok((tcp_transport(socket)?, Ok(()))) };
-        let mut first = [TLS_HANDSHAKE];
-        socket.peek(&mut first).await?;
-        if first != [TLS_HANDSHAKE] {
-            let refusal = Error::protocol("the server speaks only TLS; use a braids:// URL");
-            return Ok((tcp_transport(socket)?, Err(refusal)));
+        match self {
+            Self::Socket(socket, meters) => {
+                let ((reader, writer), acceptable) =
+                    secure(TcpStream::from_std(socket)?, tls).await?;
+                Ok(((reader, Box::new(Sliced::new(writer, meters))), acceptable))
+            }
+            Self::Guest(pipe) | Self::Owner(pipe) => Ok((pipe, Ok(()))),
         }
-        socket.set_nodelay(true)?;
-        Ok((split_transport(TlsAcceptor::from(tls).accept(socket).await?), Ok(())))
     }
+}
+
+async fn secure(
+    socket: TcpStream,
+    tls: Option<Arc<ServerConfig>>,
+) -> io::Result<(Transport, Result<()>)> {
+    let Some(tls) = tls else { return Ok((tcp_transport(socket)?, Ok(()))) };
+    let mut first = [TLS_HANDSHAKE];
+    socket.peek(&mut first).await?;
+    if first != [TLS_HANDSHAKE] {
+        let refusal = Error::protocol("the server speaks only TLS; use a braids:// URL");
+        return Ok((tcp_transport(socket)?, Err(refusal)));
+    }
+    socket.set_nodelay(true)?;
+    Ok((split_transport(TlsAcceptor::from(tls).accept(socket).await?), Ok(())))
 }

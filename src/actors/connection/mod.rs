@@ -9,6 +9,7 @@ mod permission;
 mod producers;
 mod reconnects;
 mod responder;
+mod slices;
 mod socket;
 
 use std::collections::{BTreeMap, HashMap};

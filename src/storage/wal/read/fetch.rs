@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::plan::{self, Plan};
 use crate::model::batch::Batch;
+use crate::storage::Courtesy;
 use crate::storage::disk::{BLOCK, OpenMode};
 use crate::storage::store::{SegmentKey, StoreError, StoredBatch, Target};
 use crate::storage::wal::dir::Name;
@@ -29,6 +30,7 @@ const SMALLEST_DIRECT_READ: u64 = 16 << 10;
 #[derive(Default)]
 pub struct Fetcher {
     scratch: AlignedBuffer,
+    courtesy: Courtesy,
 }
 
 impl Fetcher {
@@ -86,8 +88,20 @@ impl Fetcher {
         }
         let name = Name::Data(plan.piece.file);
         let file = shared.files.open(name, mode)?;
+        // A commit waits for the read that the disk has begun.
+        let slice = self.courtesy.slice(shared.catalog.lock().head.next_sequence);
+        self.courtesy.moved(length(&span) as usize);
         let read = |buffer: &mut [u8]| {
-            file.read_at(buffer, span.start).map_err(|cause| shared.dir.explain(name, cause))
+            let mut count = 0;
+            for part in buffer.chunks_mut(slice) {
+                let read = file.read_at(part, span.start + count as u64);
+                let read = read.map_err(|cause| shared.dir.explain(name, cause))?;
+                count += read;
+                if read < part.len() {
+                    break;
+                }
+            }
+            io::Result::Ok(count)
         };
         let length = length(&span) as usize;
         let useful: usize = entries.iter().map(Entry::batch_size).sum();

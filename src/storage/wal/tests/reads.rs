@@ -66,3 +66,12 @@ fn many_small_batches_and_many_topics_span_index_pages() {
     region.check();
     Region::open(&disk, &region.close());
 }
+
+#[test]
+fn a_backlog_that_is_read_in_slices_between_publishes_is_whole() {
+    let mut region = Region::create(&SimulatedDisk::new(1));
+    for _ in 0..4 {
+        region.append(1, 300_000);
+        region.check();
+    }
+}

@@ -2,6 +2,7 @@
 //! `docs/protocol.md` gives its layout.
 
 use std::ops::{Range, RangeInclusive};
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Error, ErrorKind, Result};
 use super::ids::ProducerId;
 use super::message::Message;
+use super::ranges::HashRanges;
 use super::record;
 
 /// The most messages that one batch may hold.
@@ -51,8 +53,26 @@ pub enum Compression {
 }
 
 /// A batch whose envelope is well formed and matches its checksum. Cloning shares the bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Batch(Bytes);
+#[derive(Clone, Debug)]
+pub struct Batch(Bytes, Option<Arc<Index>>);
+
+/// Finds a few of a batch's messages with no pass over the rest. Each part is made when it is first
+/// needed.
+#[derive(Debug, Default)]
+pub struct Index {
+    /// Each message's key hash in the high half and its index in the low, sorted.
+    by_hash: OnceLock<Vec<u64>>,
+    /// Where each record starts in the payload, and where the last ends.
+    bounds: OnceLock<Vec<u32>>,
+}
+
+impl PartialEq for Batch {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl Eq for Batch {}
 
 impl Batch {
     /// Checks the envelope and the checksum, and does not look inside the payload.
@@ -60,7 +80,7 @@ impl Batch {
         if bytes.len() < HEADER_SIZE {
             return Err(corrupt(format!("{} bytes are too few for its header", bytes.len())));
         }
-        let batch = Self(bytes);
+        let batch = Self(bytes, None);
         if batch.u32_at(CHECKSUM) != crc_fast::crc32_iscsi(&batch.0[CHECKSUM.end..]) {
             return Err(corrupt("its checksum does not match its bytes"));
         }
@@ -112,6 +132,33 @@ impl Batch {
     /// The key hash of the message at `index`.
     pub fn hash(&self, index: usize) -> u32 {
         u32::from_le_bytes(self.hash_table()[index])
+    }
+
+    /// The rising indexes of the messages whose key hashes are in `ranges`.
+    pub fn indexes_within(&self, ranges: &HashRanges) -> Vec<u32> {
+        let Some(index) = &self.1 else {
+            let within = (0..).zip(self.hashes()).filter(|(_, hash)| ranges.contains(*hash));
+            return within.map(|(index, _)| index).collect();
+        };
+        let mut later = &index.by_hash.get_or_init(|| {
+            let entry = |(hash, index)| u64::from(hash) << 32 | index;
+            let mut entries: Vec<_> = self.hashes().zip(0..).map(entry).collect();
+            entries.sort_unstable();
+            entries
+        })[..];
+        let (hash, mut indexes) = (|entry: &u64| (entry >> 32) as u32, Vec::new());
+        for &(low, high) in ranges.as_slice() {
+            later = &later[later.partition_point(|entry| hash(entry) < low)..];
+            let within = later.iter().take_while(|entry| hash(entry) <= high);
+            indexes.extend(within.map(|entry| *entry as u32));
+        }
+        indexes.sort_unstable();
+        indexes
+    }
+
+    /// Shares an index, which must be new or that of the same bytes.
+    pub fn use_index(&mut self, index: Arc<Index>) {
+        self.1 = Some(index);
     }
 
     /// The records, decompressed if need be.
@@ -233,6 +280,20 @@ impl Batch {
     ) -> Result<()> {
         let Some(&last) = indexes.last() else { return Ok(()) };
         let (payload, mut wanted, mut at) = (self.payload()?, indexes.iter().peekable(), 0);
+        if let Some(index) = &self.1 {
+            let bounds = index.bounds.get_or_init(|| {
+                let next = |at: &u32| Some(record::read(&payload, *at as usize)?.whole.end as u32);
+                std::iter::successors(Some(0), next).take(self.count() as usize + 1).collect()
+            });
+            for &index in indexes {
+                let &[start, end] = bounds
+                    .get(index as usize..)
+                    .and_then(<[_]>::first_chunk)
+                    .ok_or_else(|| malformed_record(index))?;
+                visit(index, &payload, start as usize..end as usize);
+            }
+            return Ok(());
+        }
         for index in 0..=last {
             let record = record::read(&payload, at).ok_or_else(|| malformed_record(index))?;
             at = record.whole.end;
@@ -329,7 +390,7 @@ impl BatchBuilder {
         bytes.extend_from_slice(stored);
         let checksum = crc_fast::crc32_iscsi(&bytes[CHECKSUM.end..]);
         bytes[CHECKSUM].copy_from_slice(&checksum.to_le_bytes());
-        Batch(bytes.into())
+        Batch(bytes.into(), None)
     }
 }
 

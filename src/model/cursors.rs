@@ -173,14 +173,17 @@ impl Cursor {
     ) -> Option<Picked> {
         let has_acked =
             acked.within(log, offset..offset + u64::from(batch.count())).next().is_some();
-        if self.whole && self.next.highest() <= offset && !has_acked {
+        let is_all_due = self.next.highest() <= offset && !has_acked;
+        if self.whole && is_all_due {
             return Some(Picked { index, messages: None });
         }
-        let due = |(at, hash): &(u32, u32)| {
-            let at = offset + u64::from(*at);
-            at >= self.next.get(*hash) && !(has_acked && acked.contains(log.at(at)))
-        };
-        let messages: Vec<u32> = (0..).zip(batch.hashes()).filter(due).map(|(at, _)| at).collect();
+        let mut messages = batch.indexes_within(&self.hashes);
+        messages.retain(|&index| {
+            let at = offset + u64::from(index);
+            is_all_due
+                || at >= self.next.get(batch.hash(index as usize))
+                    && !(has_acked && acked.contains(log.at(at)))
+        });
         let is_all = messages.len() == batch.count() as usize;
         (!messages.is_empty()).then(|| Picked { index, messages: (!is_all).then_some(messages) })
     }

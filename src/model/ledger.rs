@@ -69,8 +69,10 @@ impl Ledger {
 
     pub fn raise_floors(&mut self, segment: SegmentId, hashes: &HashRanges, before: u64) {
         if let Some(floors) = self.progress.get_mut(&segment) {
-            floors.raise(hashes, before);
-            self.acked_ahead.remove_before(Log::Segment(segment).at(floors.lowest()));
+            floors.raise_in_place(hashes, before);
+            if !self.acked_ahead.places().is_empty() {
+                self.acked_ahead.remove_before(Log::Segment(segment).at(floors.lowest()));
+            }
             self.unsaved.insert(segment);
         }
     }
@@ -92,7 +94,7 @@ impl Ledger {
 
     pub fn take_unsaved(&mut self) -> Vec<(SegmentId, Floors)> {
         let unsaved = std::mem::take(&mut self.unsaved).into_iter();
-        unsaved.filter_map(|id| Some((id, self.progress.get(&id)?.clone()))).collect()
+        unsaved.filter_map(|id| Some((id, self.progress.get(&id)?.joined_up()))).collect()
     }
 
     fn match_layout(&mut self) {

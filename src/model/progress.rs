@@ -23,7 +23,15 @@ pub struct Floors {
 impl Floors {
     /// `offset` for every hash in `ranges`.
     pub fn level(ranges: &HashRanges, offset: u64) -> Self {
-        Self::stepped(ranges, offset, UNCOVERED)
+        let mut steps = Vec::with_capacity(2 * ranges.as_slice().len() + 1);
+        if !ranges.contains(0) {
+            steps.push((0, UNCOVERED));
+        }
+        for &(low, high) in ranges.as_slice() {
+            steps.push((low, offset));
+            steps.extend(high.checked_add(1).map(|next| (next, UNCOVERED)));
+        }
+        Self { steps }
     }
 
     pub fn get(&self, hash: u32) -> u64 {
@@ -57,13 +65,35 @@ impl Floors {
 
     /// Lifts the floors in `ranges` to at least `offset`.
     pub fn raise(&mut self, ranges: &HashRanges, offset: u64) {
-        *self = self.combine(&Self::stepped(ranges, offset, 0), u64::max);
+        self.raise_in_place(ranges, offset);
+        self.join_up();
+    }
+
+    /// [`Self::raise`] that leaves level steps apart. Raising the same ranges again then takes no
+    /// longer for the thousands of steps that other members have made.
+    pub fn raise_in_place(&mut self, ranges: &HashRanges, offset: u64) {
+        for &(low, high) in ranges.as_slice() {
+            let first = self.step_at(low);
+            let end = high.checked_add(1).map_or(self.steps.len(), |next| self.step_at(next));
+            self.steps[first..end].iter_mut().for_each(|step| step.1 = step.1.max(offset));
+        }
+    }
+
+    /// Makes one step of each run of level ones.
+    pub fn join_up(&mut self) {
+        self.steps.dedup_by_key(|step| step.1);
+    }
+
+    pub fn joined_up(&self) -> Self {
+        let mut floors = self.clone();
+        floors.join_up();
+        floors
     }
 
     /// Lifts every floor to at least `offset`.
     pub fn raise_all(&mut self, offset: u64) {
         self.steps.iter_mut().for_each(|step| step.1 = step.1.max(offset));
-        self.steps.dedup_by_key(|step| step.1);
+        self.join_up();
     }
 
     /// These floors, covering no more than `ranges`.
@@ -76,16 +106,12 @@ impl Floors {
         self.combine(other, u64::min)
     }
 
-    fn stepped(ranges: &HashRanges, inside: u64, outside: u64) -> Self {
-        let mut steps = Vec::with_capacity(2 * ranges.as_slice().len() + 1);
-        if !ranges.contains(0) {
-            steps.push((0, outside));
-        }
-        for &(low, high) in ranges.as_slice() {
-            steps.push((low, inside));
-            steps.extend(high.checked_add(1).map(|next| (next, outside)));
-        }
-        Self { steps }
+    /// The index of the step that starts at `hash`, which is made if need be.
+    fn step_at(&mut self, hash: u32) -> usize {
+        self.steps.binary_search_by_key(&hash, |step| step.0).unwrap_or_else(|at| {
+            self.steps.insert(at, (hash, self.steps[at - 1].1));
+            at
+        })
     }
 
     fn combine(&self, other: &Self, pick: fn(u64, u64) -> u64) -> Self {
@@ -116,7 +142,14 @@ mod tests {
         assert_eq!((floors.lowest(), floors.highest()), (0, 7));
         assert_eq!(floors.within(&(40..=200).into()).covered(), (40..=99).into());
 
+        let mut apart = floors.clone();
+        apart.raise_in_place(&vec![(20, 20), (50, u32::MAX)].into(), 7);
+        assert_eq!(
+            [9, 19, 20, 21, 99, 100].map(|h| apart.get(h)),
+            [UNCOVERED, 7, 7, 7, 7, UNCOVERED]
+        );
         floors.raise(&(0..=u32::MAX).into(), 7);
+        assert_eq!(apart.joined_up(), floors);
         assert_eq!(floors, Floors::level(&(10..=99).into(), 7));
     }
 }

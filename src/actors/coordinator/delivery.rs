@@ -16,6 +16,7 @@ use crate::model::cursors::{Gone, Picked, Read};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::group::Delivery;
 use crate::model::ids::{Generation, SegmentId};
+use crate::model::work::Log;
 use crate::protocol::native::{BatchHeader, ConsumerEvent, Parcel, delivery_cost};
 use crate::storage::{SegmentKey, StoredBatch};
 
@@ -32,42 +33,39 @@ struct ReadFinished(Generation, Result<Option<(SegmentId, Loaded)>>);
 notices!(ReadFinished);
 
 impl Coordinator {
+    /// Members take turns, so that those at one place pass each batch together.
     pub(super) fn deliver_to_all(&mut self, ctx: &mut Context<Self>) {
         let idle = self.seats.iter().filter(|(_, seat)| seat.is_attached && seat.reading.is_none());
-        let due =
-            idle.map(|(generation, _)| *generation).filter(|g| self.group.next_read(*g).is_some());
-        for generation in due.collect::<Vec<_>>() {
-            self.deliver_to(generation, ctx);
+        let mut turns: Vec<_> = idle.map(|(generation, _)| *generation).collect();
+        while !turns.is_empty() && !self.is_paused {
+            turns.retain(|generation| self.deliver_to(*generation, ctx));
         }
     }
 
-    /// Sends what is in memory at once, and leaves a task for anything that has to wait.
-    fn deliver_to(&mut self, generation: Generation, ctx: &mut Context<Self>) {
-        while !self.is_paused
-            && let Some(seat) =
-                self.seats.get_mut(&generation).filter(|seat| seat.reading.is_none())
-            && let Some(Read { segment, offset }) = self.group.next_read(generation)
-        {
-            let (credit, outflow) = (seat.link.credit.clone(), seat.link.outflow.clone());
-            let (known, latest) = (self.group.layout(), &self.view);
-            let loading = match self.group.reads_in_order(generation) {
-                // The notice of the new layout is on its way.
-                Some(_) if latest.layout().epoch > known.epoch => return,
-                Some(reads) => {
-                    load_in_order(latest.clone(), reads, known.next_id(), credit, outflow)
-                        .left_future()
-                }
-                None => {
-                    let read = (latest.store.key(segment), offset, READ_SIZE);
-                    let loading = load(Arc::clone(&latest.store), read, credit, outflow);
-                    loading.map_ok(move |loaded| Some((segment, loaded))).right_future()
-                }
-            };
-            let loading = loading.map(move |loaded| ReadFinished(generation, loaded));
-            if let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) {
-                self.send(loaded, ctx);
+    /// Sends one read from memory, or leaves a task. Returns whether another may follow at once.
+    fn deliver_to(&mut self, generation: Generation, ctx: &mut Context<Self>) -> bool {
+        let Some(Read { segment, offset }) = self.group.next_read(generation) else { return false };
+        let Some(seat) = self.seats.get_mut(&generation) else { return false };
+        let (credit, outflow) = (seat.link.credit.clone(), seat.link.outflow.clone());
+        let (known, latest) = (self.group.layout(), &self.view);
+        let loading = match self.group.reads_in_order(generation) {
+            // The notice of the new layout is on its way.
+            Some(_) if latest.layout().epoch > known.epoch => return false,
+            Some(reads) => {
+                load_in_order(latest.clone(), reads, known.next_id(), credit, outflow).left_future()
             }
-        }
+            None => {
+                let read = (latest.store.key(segment), offset, READ_SIZE);
+                let loading = load(Arc::clone(&latest.store), read, credit, outflow);
+                loading.map_ok(move |loaded| Some((segment, loaded))).right_future()
+            }
+        };
+        let loading = loading.map(move |loaded| ReadFinished(generation, loaded));
+        let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) else {
+            return false;
+        };
+        self.send(loaded, ctx);
+        true
     }
 
     fn send(&mut self, ReadFinished(generation, loaded): ReadFinished, ctx: &mut Context<Self>) {
@@ -97,7 +95,8 @@ impl Coordinator {
         segment: SegmentId,
         loaded: Loaded,
     ) -> Result<()> {
-        let Loaded { gone, batches, credit, mut memory } = loaded;
+        let Loaded { gone, mut batches, credit, mut memory } = loaded;
+        self.indexes.share(Log::Segment(segment), &mut batches, self.seats.len());
         let offsets: Vec<_> =
             batches.iter().map(|stored| (stored.start.offset, &stored.batch)).collect();
         let Some(Delivery { number, missed, batches: picked }) =

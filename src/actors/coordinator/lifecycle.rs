@@ -339,7 +339,7 @@ impl Coordinator {
             state: self.existing()?,
             is_paused: self.is_paused,
             damage: self.damage.clone(),
-            progress: self.group.progress().clone(),
+            progress: self.group.progress().iter().map(|(id, at)| (*id, at.joined_up())).collect(),
             members: self.group.describe_members(),
             kind: self.group.kind(),
             work: work.map(|work| work.describe(listed.end - listed.start, self.now())),

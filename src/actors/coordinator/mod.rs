@@ -5,6 +5,7 @@
 
 mod dead_letters;
 mod delivery;
+mod indexes;
 mod lifecycle;
 mod link;
 mod offers;
@@ -19,6 +20,7 @@ use tokio::time::Instant;
 use self::dead_letters::DeadLetters;
 pub use self::dead_letters::{DeadLetterView, Disposal};
 pub use self::delivery::pack;
+use self::indexes::Indexes;
 pub use self::lifecycle::{Exceptions, Register, SubscriptionCall, SubscriptionView};
 pub use self::link::{MemberEvent, MemberLink, MemberMessage};
 use super::environment::{Environment, Task};
@@ -59,7 +61,10 @@ pub enum MemberCommand {
 /// A commit finished. These registrations were in it.
 struct Saved(Vec<Generation>, Result<()>);
 
-notices!(FromMember, Saved);
+/// Time to look at every member. All that is in the mailbox before it shares the one look.
+struct Round;
+
+notices!(FromMember, Saved, Round);
 
 /// A connected member.
 struct Seat {
@@ -86,6 +91,7 @@ pub struct Coordinator {
     /// Calls from the topic so far.
     handled: u64,
     commits_in_flight: usize,
+    round_is_queued: bool,
     /// Who waits for the next commit.
     waiting: Vec<Reply<()>>,
     joining: Vec<Generation>,
@@ -93,6 +99,7 @@ pub struct Coordinator {
     work_timer: Option<(Instant, SpawnHandle)>,
     /// Offers made so far.
     turns: u64,
+    indexes: Indexes,
     dead_letters: DeadLetters,
     /// The damage that a member last came to, unless a seek has come since.
     damage: Option<Error>,
@@ -122,11 +129,13 @@ impl Coordinator {
             seats: BTreeMap::new(),
             handled: 0,
             commits_in_flight: 0,
+            round_is_queued: false,
             waiting: Vec::new(),
             joining: Vec::new(),
             timer: None,
             work_timer: None,
             turns: 0,
+            indexes: Indexes::default(),
             damage: None,
         }
     }
@@ -137,6 +146,15 @@ impl Coordinator {
 
     /// Carries out what the group decided about its members.
     fn members_changed(&mut self, ctx: &mut Context<Self>) {
+        self.tell_members(ctx);
+        if self.seats.is_empty() {
+            let (name, is_absent) = (self.name.clone(), self.state.is_none());
+            self.topic.do_send(CoordinatorIdle { name, handled: self.handled, is_absent });
+        }
+        self.carry_on(ctx);
+    }
+
+    fn tell_members(&mut self, ctx: &mut Context<Self>) {
         for (generation, notice) in self.group.take_notices() {
             let event = match notice {
                 Notice::Assigned(share) => {
@@ -165,25 +183,22 @@ impl Coordinator {
                 this.members_changed(ctx);
             })
         });
-        if self.seats.is_empty() {
-            let (name, is_absent) = (self.name.clone(), self.state.is_none());
-            self.topic.do_send(CoordinatorIdle { name, handled: self.handled, is_absent });
-        }
-        self.carry_on(ctx);
     }
 
-    /// Delivers what is due. Changes made while a commit is in flight share the next one.
+    fn balance(&mut self, ctx: &mut Context<Self>) {
+        if self.group.balance(Instant::now()) {
+            self.tell_members(ctx);
+        }
+    }
+
+    /// Has what is due delivered and saved.
     fn carry_on(&mut self, ctx: &mut Context<Self>) {
         if self.group.work().is_some() {
             self.bury_doomed(ctx);
             self.tell_withdrawn();
-            self.offer_to_all(ctx);
-            self.set_work_timer(ctx);
-        } else {
-            self.deliver_to_all(ctx);
         }
-        if self.commits_in_flight == 0 {
-            self.save(ctx);
+        if !std::mem::replace(&mut self.round_is_queued, true) {
+            ctx.address().do_send(Round);
         }
     }
 
@@ -193,6 +208,7 @@ impl Coordinator {
 
     /// Commits `changes` together with all that is unsaved.
     fn save_with(&mut self, mut changes: Vec<Change>, ctx: &mut Context<Self>) {
+        self.balance(ctx);
         let Unsaved { members, progress, work, acked_ahead, held_from } = self.group.take_unsaved();
         let (topic, name) = (self.view.store.id, &self.name);
         changes.extend(members.iter().map(|(member, record)| match record {
@@ -335,6 +351,28 @@ impl Handler<Saved> for Coordinator {
             }
         }
         self.carry_on(ctx);
+    }
+}
+
+impl Handler<Round> for Coordinator {
+    type Result = ();
+
+    /// Changes made while a commit is in flight share the next one.
+    fn handle(&mut self, _: Round, ctx: &mut Context<Self>) {
+        self.round_is_queued = false;
+        self.balance(ctx);
+        if self.group.work().is_some() {
+            self.offer_to_all(ctx);
+            self.set_work_timer(ctx);
+        } else {
+            self.deliver_to_all(ctx);
+        }
+        if self.seats.values().all(|seat| seat.reading.is_none()) {
+            self.indexes = Indexes::default();
+        }
+        if self.commits_in_flight == 0 {
+            self.save(ctx);
+        }
     }
 }
 

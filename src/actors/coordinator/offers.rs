@@ -166,7 +166,8 @@ impl Coordinator {
         permits: Lease,
         loaded: Loaded,
     ) -> Result<()> {
-        let Loaded { gone, batches, credit, mut memory } = loaded;
+        let Loaded { gone, mut batches, credit, mut memory } = loaded;
+        self.indexes.share(read.place.log, &mut batches, self.seats.len());
         let batches = within_memory(&batches);
         let fetched: Vec<_> = batches
             .iter()

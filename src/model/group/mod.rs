@@ -102,6 +102,8 @@ pub struct Group {
     work: Option<Box<Work>>,
     members: BTreeMap<MemberName, Member>,
     names: BTreeMap<Generation, MemberName>,
+    /// Whether a member has come or gone since the shares were dealt.
+    is_unbalanced: bool,
     unsaved_members: BTreeSet<MemberName>,
     notices: Vec<(Generation, Notice)>,
 }
@@ -125,6 +127,7 @@ impl Group {
             work: None,
             members: members.into_iter().map(away).collect(),
             names: BTreeMap::new(),
+            is_unbalanced: false,
             unsaved_members: BTreeSet::new(),
             notices: Vec::new(),
         }
@@ -169,9 +172,9 @@ impl Group {
         self.unsaved_members.insert(name);
         self.work.iter_mut().for_each(|work| work.admit(generation, &terms, reconnect));
         if is_new || is_exclusive {
-            self.rebalance(now.instant)
+            self.is_unbalanced = true;
         } else {
-            self.grant(now.instant)
+            self.grant(now.instant);
         }
         Ok(())
     }
@@ -182,8 +185,18 @@ impl Group {
         self.members.remove(&name);
         self.unsaved_members.insert(name);
         self.work.iter_mut().for_each(|work| work.dismiss(generation, Exit::Left, now));
-        self.rebalance(now.instant);
+        self.is_unbalanced = true;
         true
+    }
+
+    /// Deals the shares anew if members have joined or left, and tells whether. It costs as much
+    /// for one as for many, and must come before they are saved.
+    pub fn balance(&mut self, now: Instant) -> bool {
+        let is_due = self.is_unbalanced;
+        if is_due {
+            self.rebalance(now);
+        }
+        is_due
     }
 
     /// Starts a member's grace period.
@@ -287,6 +300,7 @@ impl Group {
     }
 
     pub fn take_unsaved(&mut self) -> Unsaved {
+        debug_assert!(!self.is_unbalanced, "stored shares must cover every hash");
         let record = |name| {
             let record = self.members.get(&name).map(|member| member.record.clone());
             (name, record)
@@ -352,6 +366,8 @@ impl Group {
     }
 
     fn rebalance(&mut self, now: Instant) {
+        self.is_unbalanced = false;
+        self.ledger.progress.values_mut().for_each(Floors::join_up);
         let shares: Vec<_> = self.members.values().map(|member| &member.record.share).collect();
         let shares = match self.kind() {
             SubscriptionKind::Queue => vec![(0..=u32::MAX).into(); shares.len()],

@@ -156,6 +156,7 @@ impl World {
         }
         self.consumers.remove(&member);
         self.group.leave(member, self.moment());
+        self.group.balance(self.now);
         let shares = self.group.members.values().flat_map(|member| member.record.share.as_slice());
         let covered: HashRanges = shares.copied().collect();
         assert!(!self.group.has_members() || covered == (0..=u32::MAX).into());
@@ -311,6 +312,7 @@ impl World {
 
     /// Does the coordinator's part. Stored progress must cover exactly what was acknowledged.
     fn settle(&mut self) {
+        self.group.balance(self.now);
         for (member, notice) in self.group.take_notices() {
             match notice {
                 Notice::Revoke { handover, hashes } => {

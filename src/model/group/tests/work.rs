@@ -409,6 +409,7 @@ impl World {
 
     /// Does the coordinator's part. Now and then, checks that the disk covers exactly what is done.
     fn save(&mut self) {
+        self.group.balance(self.now.instant);
         for (member, _) in
             self.group.take_notices().into_iter().filter(|(_, n)| *n == Notice::Replaced)
         {

@@ -32,8 +32,9 @@ impl Chunks {
         self.0.lock().insert((segment, first.start.offset), chunk, cost);
     }
 
-    pub fn holds(&self, segment: SegmentKey, offset: u64) -> bool {
-        self.find(segment, offset).is_some()
+    /// The offset after the chunk that holds `offset`, if it is here.
+    pub fn end_of(&self, segment: SegmentKey, offset: u64) -> Option<u64> {
+        self.find(segment, offset)?.last().map(StoredBatch::end_offset)
     }
 
     /// Batches from the one that holds `offset`, if it is here.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::plan::{self, Plan};
+use super::pool::BufferPool;
 use crate::model::batch::Batch;
 use crate::storage::Courtesy;
 use crate::storage::disk::{BLOCK, OpenMode};
@@ -31,6 +32,7 @@ const SMALLEST_DIRECT_READ: u64 = 16 << 10;
 pub struct Fetcher {
     scratch: AlignedBuffer,
     courtesy: Courtesy,
+    buffers: BufferPool,
 }
 
 impl Fetcher {
@@ -113,10 +115,10 @@ impl Fetcher {
         let mut found = Vec::with_capacity(entries.len());
         let is_dense = useful >= (length + BLOCK) / 4 * 3;
         let bytes = if is_dense {
-            let mut buffer = AlignedBuffer::zeroed(length);
-            let count = read(&mut buffer)?;
+            let mut buffer = self.buffers.take(length);
+            let count = read(&mut buffer[..length])?;
             found.extend(entries.iter().map_while(|entry| check(&buffer[..count], entry)));
-            buffer.freeze()
+            self.buffers.lend(buffer)
         } else {
             self.scratch.grow(length.next_power_of_two(), 0);
             let count = read(&mut self.scratch[..length])?;

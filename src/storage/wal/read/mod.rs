@@ -1,10 +1,12 @@
 //! The read path: memory where it can be, and otherwise a reader thread.
 
+mod ahead;
 mod chunks;
 mod fetch;
 mod files;
 mod lru;
 mod plan;
+mod pool;
 mod readers;
 mod recent;
 

@@ -3,14 +3,17 @@
 //! A segment's reads all go to one thread. So when many members want the same batches, the first
 //! read fills the cache for the rest.
 
+use std::iter::{from_fn, once};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::thread::JoinHandle;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::ahead::ReadAhead;
 use super::fetch::Fetcher;
 use super::{chunks, plan};
 use crate::storage::store::{Located, SegmentKey, StoreError, StoredBatch, Target};
@@ -19,6 +22,7 @@ use crate::storage::wal::shared::Shared;
 const THREADS: usize = 4;
 /// A caller that takes less than this at a time is not waiting on the disk's bandwidth.
 const SMALLEST_READ_AHEAD: usize = 128 << 10;
+const IDLE_AFTER: Duration = Duration::from_secs(1);
 
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
@@ -118,19 +122,20 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn run(&mut self, jobs: &Receiver<Job>) {
-        let mut next = jobs.recv().ok();
-        while let Some(job) = next {
-            let read_ahead = self.answer(job);
-            next = jobs.try_recv().ok().or_else(|| {
-                // With nobody waiting, fetch what a caller is about to ask for while it sends on
-                // what it got. An error here is met again by the read that wants these batches.
-                if let (Some(size), Some((segment, offset))) = (read_ahead, self.last_end)
-                    && !self.shared.chunks.holds(segment, offset)
-                {
-                    let _ = self.fetch(segment, offset, size);
+        // What was read ahead goes, with its threads and buffers, once nobody is reading.
+        for first in jobs {
+            thread::scope(|scope| {
+                let mut ahead = ReadAhead::new(self.shared, scope);
+                for job in once(first).chain(from_fn(|| jobs.recv_timeout(IDLE_AFTER).ok())) {
+                    if let Job::Read { segment, offset, .. } = job {
+                        ahead.collect(segment, offset);
+                    }
+                    if let Some((size, (segment, end))) = self.answer(job).zip(self.last_end) {
+                        ahead.follow(segment, end, size);
+                    }
                 }
-                jobs.recv().ok()
             });
+            self.fetcher = Fetcher::default();
         }
     }
 
@@ -166,18 +171,11 @@ impl Reader<'_> {
         let is_held = offset < extent.end.offset;
         match is_held.then(|| self.shared.chunks.read(segment, offset, max_bytes)).flatten() {
             Some(batches) => Ok(batches),
-            None => self.fetch(segment, offset, max_bytes),
+            None => {
+                let batches = self.fetcher.read(self.shared, segment, offset, max_bytes)?;
+                self.shared.chunks.insert(segment, &batches);
+                Ok(batches)
+            }
         }
-    }
-
-    fn fetch(
-        &mut self,
-        segment: SegmentKey,
-        offset: u64,
-        max_bytes: usize,
-    ) -> Result<Vec<StoredBatch>, StoreError> {
-        let batches = self.fetcher.read(self.shared, segment, offset, max_bytes)?;
-        self.shared.chunks.insert(segment, &batches);
-        Ok(batches)
     }
 }

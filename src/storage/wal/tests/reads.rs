@@ -75,3 +75,41 @@ fn a_backlog_that_is_read_in_slices_between_publishes_is_whole() {
         region.check();
     }
 }
+
+#[test]
+fn reading_ahead_changes_no_answer_through_jumps_and_trims() {
+    let disk = SimulatedDisk::new(1);
+    let options = WalOptions { read_cache_size: 2 << 20, ..options() };
+    let mut region = Region::create_with(&disk, Path::new(DIR), options);
+    let (mut dice, mut stored) = (fastrand::Rng::with_seed(1), Vec::new());
+    for _ in 0..200 {
+        let append = region.model.append(1, dice.usize(20_000..90_000));
+        let Change::Append { offset, batch, .. } = append.clone() else { unreachable!() };
+        stored.push((offset, batch));
+        region.send(vec![append]);
+    }
+    region.commit(Vec::new());
+
+    let (mut first, mut next) = (0, 0);
+    for _ in 0..600 {
+        match dice.u8(..40) {
+            _ if next == stored.len() => next = 0,
+            0 => next = dice.usize(..stored.len()),
+            1 => {
+                region.commit(vec![region.model.trim(1, 5)]);
+                first += 5;
+            }
+            _ => {}
+        }
+        let max_bytes = dice.choice([1, 250_000, 250_000, 400_000]).unwrap();
+        let batches = wait(region.wal.read(key(1), stored[next].0, max_bytes)).unwrap();
+        next = next.max(first);
+        let sizes = batches.iter().map(|found| found.batch.size());
+        assert!(batches.len() == 1 || (1..=max_bytes).contains(&sizes.sum::<usize>()));
+        for found in batches {
+            assert!((found.start.offset, found.batch) == stored[next], "batch {next}");
+            next += 1;
+        }
+    }
+    region.close();
+}

@@ -18,6 +18,8 @@ pub const FIRST_FRAME: u64 = BLOCK_SIZE;
 pub const FRAME_HEADER_SIZE: usize = 29;
 /// A longer frame is written in parts, to bound the buffer.
 const LARGEST_WRITE: usize = 4 << 20;
+/// Small parts are checksummed together, while they are still in the processor's cache.
+const CHECKED_AT_ONCE: usize = 16 << 10;
 
 /// Starts a data file, new or reused, and gives the salt that tells its frames from stale ones.
 pub fn write_file_header(file: &dyn DiskFile, number: u64) -> io::Result<u64> {
@@ -120,27 +122,22 @@ impl FrameWriter {
     ) -> io::Result<()> {
         let total = (fill_to - header.position) as usize;
         self.buffer.grow(total.next_power_of_two().min(LARGEST_WRITE), 0);
+        // The frame's checksum leaves out the header's: a CRC over bytes and their own CRC is a
+        // constant, and would not tie the body to the salt.
         let mut output = Output {
             file,
             buffer: &mut self.buffer,
             position: header.position,
             filled: 0,
+            checked: Some((Digest::new(CrcAlgorithm::Crc32Iscsi), CHECKSUM_SIZE)),
             outcome: Ok(()),
         };
-        // The frame's checksum leaves out the header's: a CRC over bytes and their own CRC is a
-        // constant, and would not tie the body to the salt.
         let fields = header.fields();
         output.put(&checksum(&fields).to_le_bytes());
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        let mut put_checked = |part: &[u8]| {
-            digest.update(part);
-            output.put(part);
-        };
-        put_checked(&fields);
+        output.put(&fields);
         for record in records {
-            record.encode(&mut put_checked);
+            record.encode(|part| output.put(part));
         }
-        output.put(&(digest.finalize() as u32).to_le_bytes());
         output.finish(fill_to)
     }
 }
@@ -151,6 +148,8 @@ struct Output<'a> {
     buffer: &'a mut [u8],
     position: u64,
     filled: usize,
+    /// The frame's checksum, and how far into the buffer it has come. `None` once it is written.
+    checked: Option<(Digest, usize)>,
     outcome: io::Result<()>,
 }
 
@@ -161,10 +160,25 @@ impl Output<'_> {
             let (now, later) = bytes.split_at(space.len());
             space.copy_from_slice(now);
             bytes = later;
+            self.check(CHECKED_AT_ONCE);
+        }
+    }
+
+    /// Brings the checksum up to date, if it is at least `least` bytes behind.
+    fn check(&mut self, least: usize) {
+        if let Some((digest, from)) = &mut self.checked
+            && self.filled - *from >= least
+        {
+            digest.update(&self.buffer[*from..self.filled]);
+            *from = self.filled;
         }
     }
 
     fn finish(mut self, end: u64) -> io::Result<()> {
+        self.check(0);
+        if let Some((digest, _)) = self.checked.take() {
+            self.put(&(digest.finalize() as u32).to_le_bytes());
+        }
         while let missing @ 1.. = end - self.position - self.filled as u64 {
             self.claim(missing as usize).fill(0);
         }
@@ -183,6 +197,8 @@ impl Output<'_> {
     }
 
     fn flush(&mut self) {
+        self.check(0);
+        self.checked.iter_mut().for_each(|(_, from)| *from = 0);
         if self.outcome.is_ok() {
             self.outcome = self.file.write_at(&self.buffer[..self.filled], self.position);
         }

@@ -1,5 +1,6 @@
 //! The commit path.
 
+mod linger;
 mod log_file;
 mod meter;
 mod queue;

@@ -1,6 +1,7 @@
 //! Commits on their way to the writer, and the store's ending as its callers see it.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
 use parking_lot::{Condvar, Mutex};
@@ -45,6 +46,8 @@ pub enum Work {
 pub struct Queue {
     state: Mutex<State>,
     changed: Condvar,
+    /// A hint that can be watched without the lock.
+    has_commits: AtomicBool,
     stopped: Outcome<StoreError>,
 }
 
@@ -71,9 +74,14 @@ impl Queue {
             state.fenced.push(commit.done);
         } else {
             state.waiting.push_back(commit);
+            self.has_commits.store(true, Ordering::Relaxed);
             drop(state);
             self.changed.notify_one();
         }
+    }
+
+    pub fn has_commits(&self) -> bool {
+        self.has_commits.load(Ordering::Relaxed)
     }
 
     pub fn request_roll_over(&self, file: u64) {
@@ -126,6 +134,7 @@ impl Queue {
                 size += commit.size;
                 group.push_back(commit);
             }
+            self.has_commits.store(!state.waiting.is_empty(), Ordering::Relaxed);
             if !group.is_empty() {
                 return Work::Commit;
             } else if state.closing {

@@ -7,6 +7,7 @@ use std::{io, mem, thread};
 
 use tokio::time::Instant;
 
+use super::linger::Linger;
 use super::log_file::LogFile;
 use super::queue::{Commit, Work};
 use super::stamp;
@@ -36,6 +37,8 @@ pub struct Writer<'a> {
     frames: FrameWriter,
     /// The commits taken from the queue and not yet answered.
     group: VecDeque<Commit>,
+    /// The number and size of the commits that the last step answered.
+    last_group: (usize, u64),
     /// Set while no frame vouches for the last commits.
     mark_due: Option<Instant>,
 }
@@ -43,7 +46,8 @@ pub struct Writer<'a> {
 impl<'a> Writer<'a> {
     pub fn new(shared: &'a Shared, log: LogFile, needs_mark: bool) -> Self {
         let mark_due = needs_mark.then(Instant::now);
-        Self { shared, log, frames: FrameWriter::default(), group: VecDeque::new(), mark_due }
+        let (frames, group, last_group) = Default::default();
+        Self { shared, log, frames, group, last_group, mark_due }
     }
 
     /// Commits until the store closes or fails.
@@ -52,7 +56,11 @@ impl<'a> Writer<'a> {
             thread::sleep(FULL_DISK_RETRY);
             Ok(())
         };
-        while self.step(self.mark_due, &mut wait_for_space)? {}
+        let mut linger = Linger::default();
+        while self.step(self.mark_due, &mut wait_for_space)? {
+            let (commits, bytes) = mem::take(&mut self.last_group);
+            linger.after_group(commits, bytes, || self.shared.queue.has_commits());
+        }
         Ok(())
     }
 
@@ -95,6 +103,7 @@ impl<'a> Writer<'a> {
 
     fn commit_group(&mut self, wait_for_space: Wait<'_>) -> io::Result<()> {
         let size = self.group.iter().map(|commit| commit.size).sum();
+        self.last_group = (self.group.len(), size);
         let mut sequence = self.shared.catalog.lock().head.next_sequence;
         if size > 0 {
             self.make_room(frame::frame_size(size) + CLOSING_FRAMES, wait_for_space)?;

@@ -1,6 +1,7 @@
 //! Messages as consumers and readers get them, and how they come out of a batch.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -35,16 +36,22 @@ impl<M> Event<M> {
     }
 
     /// The message; or, for a gap, a warning in the log and a higher count in `missed`.
+    #[inline]
     pub(super) fn or_count_gap(self, missed: &mut u64) -> Option<M> {
         match self {
             Self::Message(message) => Some(message),
-            Self::Gap(Gap { topic, messages, cause }) => {
-                tracing::warn!(topic, messages, ?cause, "messages were deleted unread");
-                *missed += messages;
+            Self::Gap(gap) => {
+                *missed += warn_of(gap);
                 None
             }
         }
     }
+}
+
+#[cold]
+fn warn_of(Gap { topic, messages, cause }: Gap) -> u64 {
+    tracing::warn!(topic, messages, ?cause, "messages were deleted unread");
+    messages
 }
 
 /// A stored message. It shares its batch's memory, so cloning is cheap, and keeping one keeps
@@ -52,8 +59,9 @@ impl<M> Event<M> {
 #[derive(Clone)]
 pub struct ReceivedMessage {
     opened: Arc<Opened>,
-    /// Where its record starts. Finding the parts again costs less than moving them around.
+    /// Where its record starts. Finding its other parts again costs less than moving them around.
     start: usize,
+    value: (u32, u32),
     offset: u64,
     /// How many events its consumer had handed out, this one included.
     pub(super) ordinal: u64,
@@ -100,13 +108,14 @@ impl ReceivedMessage {
         record: Bytes,
     ) -> Self {
         let origin = Origin { topic: topic.into(), segment: id.segment, delivery: None };
+        let value = record::read(&record, 0).map(|found| span(&found.value)).unwrap_or_default();
         let opened = Arc::new(Opened {
             origin,
             first: (stamp.order, id.offset.saturating_sub(stamp.index.into())),
             time_ms,
             payload: record,
         });
-        Self { opened, start: 0, offset: id.offset, ordinal: 0 }
+        Self { opened, start: 0, value, offset: id.offset, ordinal: 0 }
     }
 
     /// What keeping it keeps alive.
@@ -121,6 +130,7 @@ impl ReceivedMessage {
     }
 
     /// Its permanent place in the topic, the same at every delivery.
+    #[inline]
     pub fn id(&self) -> MessageId {
         MessageId { segment: self.opened.origin.segment, offset: self.offset }
     }
@@ -140,7 +150,7 @@ impl ReceivedMessage {
     /// The value.
     #[inline]
     pub fn value(&self) -> &[u8] {
-        &self.opened.payload[self.record().value]
+        &self.opened.payload[self.value.0 as usize..self.value.1 as usize]
     }
 
     /// The headers, in the order in which they were added.
@@ -244,6 +254,12 @@ pub(super) fn split_batches(
     headers.into_iter().map(split).collect()
 }
 
+/// No batch comes near 4 GiB.
+#[inline]
+fn span(range: &Range<usize>) -> (u32, u32) {
+    (range.start as u32, range.end as u32)
+}
+
 fn mismatch() -> Error {
     Error::protocol("a frame's body does not match its batch headers")
 }
@@ -310,6 +326,7 @@ impl Unpacker {
         self.skip_revoked();
     }
 
+    #[inline]
     pub fn is_exhausted(&self) -> bool {
         self.taken == self.total
     }
@@ -322,13 +339,13 @@ impl Unpacker {
             None => self.open()?,
         };
         let index = self.index_of(self.taken);
-        let start = loop {
+        let (start, value) = loop {
             let (at, start) = self.cursor;
             let record =
                 record::read(&opened.payload, start).ok_or_else(|| malformed_record(at as u32))?;
             self.cursor = (at + 1, record.whole.end);
             if at == index {
-                break start;
+                break (start, span(&record.value));
             }
         };
         let offset = self.offset_of(self.taken);
@@ -336,7 +353,7 @@ impl Unpacker {
         if !self.revoked.is_empty() {
             self.skip_revoked();
         }
-        Ok((ReceivedMessage { opened, start, offset, ordinal: 0 }, self.batch.hash(index)))
+        Ok((ReceivedMessage { opened, start, value, offset, ordinal: 0 }, self.batch.hash(index)))
     }
 
     fn open(&mut self) -> Result<Arc<Opened>> {

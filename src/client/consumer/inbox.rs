@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use super::unacked::{AckSlot, PendingAck, Unacked};
-use crate::client::received::{DeliveryId, Event, Origin, Stub, Unpacker};
+use crate::client::received::{DeliveryId, Event, Origin, ReceivedMessage, Stub, Unpacker};
 use crate::client::slot::Slot;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Generation, Mark, SegmentId};
@@ -80,31 +80,50 @@ impl Inbox {
 
     #[inline]
     pub fn poll_event(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
-        let Some(item) = self.queue.front_mut() else {
+        let mut next = None;
+        self.take_messages(1, |message| next = Some(message))?;
+        match next {
+            Some(message) => Poll::Ready(Ok(Event::Message(message))),
+            None => self.poll_gap(cx).map_ok(Event::Gap),
+        }
+    }
+
+    /// Hands out up to `most` messages, and stops at a gap.
+    #[inline]
+    pub fn take_messages(
+        &mut self,
+        mut most: usize,
+        mut take: impl FnMut(ReceivedMessage),
+    ) -> Result<()> {
+        while most > 0
+            && let Some(Item { generation, reached, content: Content::Batch(batch), .. }) =
+                self.queue.front_mut()
+        {
+            let (mut message, hash) = batch.next()?;
+            message.ordinal = self.unacked.hand_out(*generation, hash);
+            *reached = Some(message.id().offset);
+            take(message);
+            most -= 1;
+            if batch.is_exhausted() {
+                self.pop_exhausted();
+            }
+        }
+        Ok(())
+    }
+
+    /// The queue must not start with a batch.
+    fn poll_gap(&mut self, cx: &mut Context<'_>) -> Poll<Result<Gap>> {
+        let Some(Item { generation, cost, content: Content::Gap(gap), .. }) =
+            self.queue.pop_front()
+        else {
             self.waker = Some(cx.waker().clone());
             return self.closed.clone().map_or(Poll::Pending, |error| Poll::Ready(Err(error)));
         };
-        let event = match &mut item.content {
-            Content::Batch(batch) => {
-                let (mut message, hash) = batch.next()?;
-                message.ordinal = self.unacked.hand_out(item.generation, hash);
-                item.reached = Some(message.id().offset);
-                if !batch.is_exhausted() {
-                    return Poll::Ready(Ok(Event::Message(message)));
-                }
-                Event::Message(message)
-            }
-            Content::Gap(gap) => {
-                // It takes a number, so that only a later message's ack can pass it.
-                self.unacked.hand_out(item.generation, 0);
-                let event = Event::Gap(gap.clone());
-                self.spent += item.cost;
-                self.queue.pop_front();
-                event
-            }
-        };
+        // It takes a number, so that only a later message's ack can pass it.
+        self.unacked.hand_out(generation, 0);
+        self.spent += cost;
         self.pop_exhausted();
-        Poll::Ready(Ok(event))
+        Poll::Ready(Ok(gap))
     }
 
     pub fn ack(&mut self, message: Stub) -> AckSlot {

@@ -52,6 +52,20 @@ impl StreamConsumer {
         poll_fn(|cx| self.poll_message(cx)).await
     }
 
+    /// Waits as [`Self::receive`] does, and adds to `messages` what has arrived: at least one
+    /// message, and at most `limit` if that is more. It costs less for each than `receive`.
+    pub async fn receive_many(
+        &mut self,
+        messages: &mut Vec<ReceivedMessage>,
+        limit: usize,
+    ) -> Result<()> {
+        messages.push(self.receive().await?);
+        let others = limit.saturating_sub(1);
+        // What cannot be unpacked stays in front, and fails the next call.
+        let _ = self.with_inbox(|inbox| inbox.take_messages(others, |next| messages.push(next)));
+        Ok(())
+    }
+
     /// The next message or gap notice. Safe to cancel.
     pub async fn receive_event(&mut self) -> Result<Event> {
         poll_fn(|cx| self.poll_event(cx)).await
@@ -140,11 +154,16 @@ impl StreamConsumer {
 
     #[inline]
     fn poll_inbox(&mut self, cx: &mut Context<'_>) -> Poll<Result<Event>> {
+        self.with_inbox(|inbox| inbox.poll_event(cx))
+    }
+
+    #[inline]
+    fn with_inbox<T>(&mut self, take: impl FnOnce(&mut Inbox) -> T) -> T {
         let mut inbox = self.shared.inbox.lock();
-        let event = inbox.poll_event(cx);
+        let taken = take(&mut inbox);
         self.owes_yield = inbox.is_refund_due();
         self.shared.wake_driver(inbox);
-        event
+        taken
     }
 }
 

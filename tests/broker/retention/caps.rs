@@ -114,6 +114,27 @@ async fn a_consumer_overtaken_while_it_reads_can_account_for_every_message() {
 }
 
 #[tokio::test]
+async fn receiving_many_keeps_its_limit_counts_gaps_and_acknowledges_nothing() {
+    let server = Server::with_orders(1, &[("backlog.max.bytes", "200000"), DROP_OLDEST]).await;
+    let joining = server.broker().client().stream_consumer(TOPIC, GROUP).prefetch(128 << 10);
+    let mut consumer = joining.await.unwrap();
+    publish_batches(server.broker(), TOPIC, 0..100, 10_000).await;
+    server.set_on_orders(&[("backlog.max.bytes", "200000")]).await;
+
+    let mut messages = Vec::new();
+    while messages.last().is_none_or(|last| number(last) < 99) {
+        let before = messages.len();
+        soon(consumer.receive_many(&mut messages, 3)).await.unwrap();
+        assert!((1..=3).contains(&(messages.len() - before)));
+        let last = number(messages.last().unwrap());
+        assert_eq!(last + 1, messages.len() as u64 + consumer.missed());
+    }
+    assert!(consumer.missed() > 0);
+    consumer.ack_cumulative(&messages[messages.len() - 3]).await.unwrap();
+    assert_eq!(server.subscription(TOPIC, GROUP).await.backlog, 2);
+}
+
+#[tokio::test]
 async fn drop_oldest_spares_segments_in_which_the_hold_gives_up_nothing() {
     let server = Server::with_orders(2, &[DROP_OLDEST]).await;
     let producer = server.broker().client().producer(TOPIC).await.unwrap();

@@ -96,15 +96,20 @@ impl Consumer for Subscriber {
     async fn receive(self, count: u64, mut each: impl FnMut(&[u8]) + Send) -> Result<()> {
         match self {
             Self::Stream(mut consumer, acknowledges) => {
-                for left in (0..count).rev() {
-                    let message = consumer.receive().await?;
-                    each(message.value());
-                    if acknowledges && left % ACK_EVERY == 0 {
-                        let ack = consumer.ack_cumulative(&message);
+                let (mut left, mut messages) = (count, Vec::new());
+                while left > 0 {
+                    consumer.receive_many(&mut messages, left.min(ACK_EVERY) as usize).await?;
+                    messages.iter().for_each(|message| each(message.value()));
+                    let (before, last) = (left, messages.last().filter(|_| acknowledges));
+                    left -= messages.len() as u64;
+                    let is_due = before.div_ceil(ACK_EVERY) > left.div_ceil(ACK_EVERY);
+                    if let Some(last) = last.filter(|_| is_due) {
+                        let ack = consumer.ack_cumulative(last);
                         if left == 0 {
                             ack.await?;
                         }
                     }
+                    messages.clear();
                 }
             }
             Self::Queue(mut consumer) => {

@@ -116,6 +116,7 @@ impl Message {
     }
 
     /// The bytes that count against the message size limit: key, value and headers.
+    #[inline]
     pub fn size(&self) -> usize {
         let headers: usize =
             self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
@@ -124,6 +125,7 @@ impl Message {
 }
 
 /// The hash that routes a key: Murmur3 x86 32-bit with seed 0, as Pulsar computes it.
+#[inline]
 pub fn key_hash(key: &[u8]) -> u32 {
     murmur3::murmur3_32_of_slice(key, 0)
 }

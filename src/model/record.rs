@@ -45,6 +45,7 @@ pub struct Parts<'a, H> {
 }
 
 /// Appends `message` to a payload.
+#[inline]
 pub fn write(message: &Message, payload: &mut Vec<u8>) {
     let (key, value) = (message.key.as_deref(), &*message.value);
     let headers = message.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
@@ -171,11 +172,13 @@ fn read_extras(payload: &[u8], start: usize) -> Option<FoundExtras> {
     (annex.len() <= MAX_ANNEX_SIZE).then_some(FoundExtras { due, event_time_ms, annex })
 }
 
+#[inline]
 fn write_field(field: &[u8], payload: &mut Vec<u8>) {
     write_number(field.len(), payload);
     payload.extend_from_slice(field);
 }
 
+#[inline]
 fn write_number(mut number: usize, payload: &mut Vec<u8>) {
     while number >= 0x80 {
         payload.push(number as u8 | 0x80);

@@ -34,6 +34,8 @@ pub struct Lane {
     numbering: Numbering,
     sent: VecDeque<Sent>,
     drafts: VecDeque<Draft>,
+    /// Of the last batch sent, as a guess at the next.
+    last_sizes: (usize, usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +86,7 @@ impl Lane {
             numbering: Numbering::fresh(),
             sent: VecDeque::new(),
             drafts: VecDeque::new(),
+            last_sizes: (0, 0),
         }
     }
 
@@ -103,7 +106,8 @@ impl Lane {
         write: impl FnOnce(&mut BatchBuilder),
     ) -> (&Arc<Slot<Outcome>>, u32) {
         if self.drafts.is_empty() || self.is_full_for(size) {
-            let builder = self.drafts.back().map(|full| full.builder.like()).unwrap_or_default();
+            let like = self.drafts.back().map_or(self.last_sizes, |full| full.builder.sizes());
+            let builder = BatchBuilder::with_room(like);
             self.buffered += builder.size();
             self.drafts.push_back(Draft { builder, slot: Slot::new(), serial });
         }
@@ -139,18 +143,13 @@ impl Lane {
         let Some(Draft { builder, slot, serial }) = self.drafts.pop_front_if(may_send) else {
             return false;
         };
+        let (uncompressed_size, (count, payload_size)) = (builder.size(), builder.sizes());
+        self.last_sizes = (count, payload_size.min(FULL_BATCH_SIZE));
         let batch = builder.finish(self.numbering.id, self.numbering.next_sequence, compression);
         self.numbering.next_sequence += 1;
         let until = self.drafts.iter().map(|later| later.serial).fold(next_serial, u64::min);
         let state = SentState::InFlight(wire.transmit(self.segment, &batch, until));
-        self.sent.push_back(Sent {
-            batch,
-            uncompressed_size: builder.size(),
-            serial,
-            until,
-            slot,
-            state,
-        });
+        self.sent.push_back(Sent { batch, uncompressed_size, serial, until, slot, state });
         true
     }
 

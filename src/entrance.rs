@@ -1,8 +1,5 @@
 //! How clients inside the process reach the broker: the embedder's, and those of the gateways.
 
-// The gateways use most of it, and they are optional.
-#![allow(dead_code)]
-
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -31,6 +28,7 @@ impl Entrance {
     }
 
     /// A client that may do what `token` grants. It ends when the token expires.
+    #[cfg_attr(not(any(feature = "http", feature = "pulsar")), allow(dead_code))]
     pub async fn client(&self, token: Option<&str>) -> Result<Client> {
         self.admit(token)?;
         let token = token.filter(|_| !self.is_anonymous());

@@ -139,11 +139,11 @@ async fn acquire(budget: &Arc<Semaphore>, size: usize) -> Result<OwnedSemaphoreP
     memory.ok().and_then(Result::ok).ok_or_else(taken)
 }
 
-/// A body of at most `limit` bytes, or else of the limit for messages.
+/// A body within the budget and the limit that `terms` gives.
 fn read(
     request: &HttpRequest,
     payload: &mut dev::Payload,
-    limit: Option<usize>,
+    terms: fn(&Bodies) -> (&Arc<Semaphore>, usize),
 ) -> impl Future<Output = actix_web::Result<Bytes>> + use<> {
     let (request, payload) = (request.clone(), Payload::from_request(request, payload));
     async move {
@@ -151,17 +151,7 @@ fn read(
         Caller::extract(&request).await?;
         let gateway = Data::<Gateway>::extract(&request).await?;
         let bodies = &gateway.bodies;
-        let budget = if limit.is_some() { &bodies.commands } else { &bodies.uploads };
-        if let Some(topic) =
-            Path::<Target>::extract(&request).await.ok().filter(|_| limit.is_none())
-        {
-            // The connection would refuse it too, but only after the whole body.
-            gateway
-                .admit(&request)?
-                .grants
-                .check(Action::Produce, TopicName::parse(&topic.topic)?.namespace())?;
-        }
-        let limit = limit.unwrap_or(bodies.max_size);
+        let (budget, limit) = terms(bodies);
         let size = declared_size(&request)?;
         if size.is_some_and(|size| size > limit) {
             return Err(too_large(limit).into());
@@ -229,8 +219,15 @@ impl FromRequest for Upload {
     type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
 
     fn from_request(request: &HttpRequest, payload: &mut dev::Payload) -> Self::Future {
-        let body = read(request, payload, None);
-        Box::pin(async { body.await.map(Self) })
+        let body = read(request, payload, |bodies| (&bodies.uploads, bodies.max_size));
+        let request = request.clone();
+        Box::pin(async move {
+            // The connection would refuse it too, but only after the whole body.
+            let grants = Data::<Gateway>::extract(&request).await?.admit(&request)?.grants;
+            let target = Path::<Target>::extract(&request).await?;
+            grants.check(Action::Produce, TopicName::parse(&target.topic)?.namespace())?;
+            body.await.map(Self)
+        })
     }
 }
 
@@ -243,7 +240,7 @@ impl<T: DeserializeOwned> FromRequest for JsonBody<T> {
     type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
 
     fn from_request(request: &HttpRequest, payload: &mut dev::Payload) -> Self::Future {
-        let body = read(request, payload, Some(MAX_JSON_SIZE));
+        let body = read(request, payload, |bodies| (&bodies.commands, MAX_JSON_SIZE));
         Box::pin(async {
             let body = body.await?;
             let text = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body).trim_ascii();

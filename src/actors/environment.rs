@@ -100,6 +100,10 @@ impl Environment {
         self.arbiters.is_empty()
     }
 
+    pub fn has_one_thread(&self) -> bool {
+        self.arbiters.len() <= 1
+    }
+
     /// A number above all that it gave before.
     pub fn next_id(&self) -> u64 {
         self.next_id.fetch_add(1, Ordering::Relaxed)

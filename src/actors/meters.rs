@@ -39,9 +39,9 @@ pub struct Meters {
 }
 
 impl Meters {
-    pub fn published(&self, topic: &Traffic, messages: u32, bytes: usize) {
+    pub fn published(&self, topic: &Traffic, messages: u64, bytes: usize) {
         for traffic in [&self.traffic, topic] {
-            traffic.published.add(messages.into());
+            traffic.published.add(messages);
             traffic.published_bytes.add(bytes as u64);
         }
     }

@@ -128,7 +128,7 @@ pub struct Key(Vec<u8>);
 
 impl Key {
     pub fn topic(topic: TopicId) -> Self {
-        let mut key = Vec::with_capacity(32);
+        let mut key = Vec::with_capacity(88);
         key.push(TOPIC);
         Self(key).then(topic.0.to_be_bytes())
     }
@@ -210,8 +210,13 @@ impl Key {
 
     /// The whole record, as it is stored.
     pub fn with(self, value: &impl Serialize) -> (Bytes, Bytes) {
-        let value = rmp_serde::to_vec_named(value).expect("every record has a MessagePack form");
-        (self.0.into(), value.into())
+        // One buffer holds both, and has room for what each publish stores.
+        let (key_size, mut record) = (self.0.len(), self.0);
+        rmp_serde::encode::write_named(&mut record, value)
+            .expect("every record has a MessagePack form");
+        let mut key = Bytes::from(record);
+        let value = key.split_off(key_size);
+        (key, value)
     }
 
     pub fn put(self, value: &impl Serialize) -> Change {

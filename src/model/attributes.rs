@@ -80,6 +80,12 @@ impl Default for Attributes {
 }
 
 impl Attributes {
+    /// Whether growth alone can call for a trim or a refusal.
+    #[cfg(feature = "server")]
+    pub(crate) fn limits_bytes(&self) -> bool {
+        self.retention_bytes.or(self.backlog_max_bytes).is_some()
+    }
+
     /// These defaults with `settings` applied, for a new topic. Also gives its segment count,
     /// which is `segments` or else `segments.min`.
     pub fn for_new_topic(

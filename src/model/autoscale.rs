@@ -66,9 +66,9 @@ impl Autoscaler {
         Self { loads: BTreeMap::new(), measuring_since: None, started: now, reshaped: None }
     }
 
-    pub fn published(&mut self, segment: SegmentId, messages: u32, bytes: usize, now: Instant) {
+    pub fn published(&mut self, segment: SegmentId, messages: u64, bytes: usize, now: Instant) {
         let load = self.loads.entry(segment).or_default();
-        load.messages += u64::from(messages);
+        load.messages += messages;
         load.bytes += bytes as u64;
         self.measuring_since.get_or_insert(now);
     }
@@ -151,7 +151,7 @@ mod tests {
         for _ in 0..s / 5 {
             for segment in layout.active() {
                 let width = u64::from(segment.range.1 - segment.range.0) + 1;
-                scaler.published(segment.id, ((u64::from(rate) * 5 * width) >> 16) as u32, 0, *now);
+                scaler.published(segment.id, (u64::from(rate) * 5 * width) >> 16, 0, *now);
             }
             *now += config.interval;
             if let Some(reshape) = scaler.decide(&config, layout, &attributes, *now) {

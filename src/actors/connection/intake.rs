@@ -95,6 +95,13 @@ impl Intake {
     }
 }
 
+impl Charge {
+    /// Whether its connection has no other publish unanswered.
+    pub fn is_alone(&self) -> bool {
+        self.used.load(Ordering::Relaxed) == self.cost
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.used.fetch_sub(self.cost, Ordering::Relaxed);
@@ -106,6 +113,7 @@ mod tests {
     use std::pin::pin;
 
     use futures_util::FutureExt;
+    use tokio::io::AsyncReadExt;
 
     use super::*;
 
@@ -118,8 +126,9 @@ mod tests {
             assert!(lending.as_mut().now_or_never().is_none());
         }
         outbox.send_last(&ServerCommand::Pong {});
-        let mut written = Vec::new();
-        outbox.write_to(&mut written, |_| true).await.unwrap();
+        let ((ours, mut theirs), mut written) = (tokio::io::duplex(1000), Vec::new());
+        outbox.write_to(Box::new(ours), |_| true).await.unwrap();
+        theirs.read_to_end(&mut written).await.unwrap();
         assert_eq!(written.windows(4).filter(|bytes| bytes == b"lend").count(), 1);
     }
 }

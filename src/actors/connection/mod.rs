@@ -23,17 +23,16 @@ use tokio::sync::{Semaphore, watch};
 pub use self::arrival::Arrival;
 use self::backup::RunningBackup;
 use self::consumers::{Consumer, Registration};
-use self::producers::Producer;
+use self::producers::Producers;
 use self::reconnects::Reconnects;
 use self::responder::Responder;
 pub use self::socket::Connections;
 use super::budget::{Budget, Outflow, Reservation};
 use super::request::notices;
-use super::segment::Publish;
 use super::service::Service;
 use crate::model::error::{Error, Result};
 use crate::model::grants::Grants;
-use crate::model::ids::{Generation, SegmentId};
+use crate::model::ids::Generation;
 use crate::protocol::native::{Answer, ClientCommand, HandleId, Outbox, ServerCommand};
 
 /// Batches that are read for one connection and not yet written to it.
@@ -45,12 +44,6 @@ const MAX_READERS: usize = 1024;
 /// What the socket's reader passes on, in the order in which it arrived.
 enum Inbound {
     Command(ClientCommand, Responder),
-    Publish {
-        producer: HandleId,
-        segment: SegmentId,
-        publish: Publish,
-        responder: Responder,
-    },
     /// The client has presented a fresh token.
     Granted(Arc<Grants>),
     /// Always last.
@@ -66,7 +59,7 @@ struct Connection {
     outbox: Arc<Outbox>,
     outflow: Outflow,
     reconnects: Arc<Mutex<Reconnects>>,
-    producers: BTreeMap<HandleId, Producer>,
+    producers: Producers,
     /// By a number of the server's own, since a client may use its id again while the earlier
     /// consumer is still leaving.
     consumers: BTreeMap<u64, Consumer>,
@@ -93,7 +86,7 @@ impl Connection {
             outbox,
             outflow: Outflow { connection: Budget::new(DELIVERY_BUDGET), server },
             reconnects,
-            producers: BTreeMap::new(),
+            producers: Producers::default(),
             consumers: BTreeMap::new(),
             consumer_keys: HashMap::new(),
             registrations: HashMap::new(),
@@ -226,9 +219,6 @@ impl Handler<Inbound> for Connection {
     fn handle(&mut self, inbound: Inbound, ctx: &mut Context<Self>) {
         match inbound {
             Inbound::Command(command, responder) => self.command(command, responder, ctx),
-            Inbound::Publish { producer, segment, publish, responder } => {
-                self.publish(producer, segment, publish, responder);
-            }
             Inbound::Granted(grants) => self.grants = grants,
             Inbound::Disconnected => {
                 self.is_disconnected.send_replace(true);

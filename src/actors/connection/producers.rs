@@ -1,20 +1,27 @@
 //! A connection's producers. Publishes go straight to their segment, in the order received.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{AsyncContext, Context, Handler};
 
 use super::{Connection, Responder};
 use crate::actors::environment::Task;
-use crate::actors::request::{Call, Reply, notices};
-use crate::actors::segment::{Forget, Publish, sealed_error};
+use crate::actors::request::{Reply, notices};
+use crate::actors::segment::{Publish, sealed_error};
 use crate::actors::topic::TopicView;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{ProducerId, SegmentId, TopicId};
 use crate::model::names::TopicName;
 use crate::protocol::native::{Answer, HandleId, ServerCommand};
 
-pub struct Producer {
+/// Shared with the socket's reader, on the same thread, so that a publish passes no mailbox.
+#[derive(Clone, Default)]
+pub struct Producers(Rc<RefCell<BTreeMap<HandleId, Producer>>>);
+
+struct Producer {
     /// Tells this opening from an earlier one with the same id.
     opening: u64,
     /// The topic, and the task that reports its layouts. `None` while it is looked up.
@@ -33,6 +40,53 @@ enum ProducerEvent {
 }
 
 notices!(ProducerMessage);
+
+impl Producers {
+    pub fn len(&self) -> usize {
+        self.0.borrow().len()
+    }
+
+    pub fn clear(&self) {
+        self.0.take();
+    }
+
+    pub fn publish(
+        &self,
+        id: HandleId,
+        segment: SegmentId,
+        publish: Publish,
+        responder: Responder,
+    ) {
+        let producers = self.0.borrow();
+        let Some(Producer { open: Some((view, _)), .. }) = producers.get(&id) else {
+            // The client may not have heard yet that its topic stopped.
+            return responder.done(Err(Error::unavailable(format!("producer {id} is not open"))));
+        };
+        let routes = view.routes.borrow();
+        let refusal = match (routes.segments.get(&segment), routes.layout.get(segment)) {
+            (_, Some(listed)) if !publish.batch.hashes_within(&listed.hashes()) => Error::new(
+                ErrorKind::CorruptBatch,
+                format!("the batch is not valid: it has a key hash outside segment {segment}"),
+            ),
+            (Some(found), _) => return found.publish(publish, |placed| responder.stored(placed)),
+            (None, _) if segment < routes.layout.next_id() => sealed_error(segment),
+            (None, _) => Error::invalid(format!("{} has no segment {segment}", view.store.name)),
+        };
+        responder.done(Err(refusal));
+    }
+
+    fn insert(&self, id: HandleId, producer: Producer) {
+        self.0.borrow_mut().insert(id, producer);
+    }
+
+    fn remove(&self, id: HandleId) -> Option<Producer> {
+        self.0.borrow_mut().remove(&id)
+    }
+
+    fn opening(&self, id: HandleId) -> Option<u64> {
+        self.0.borrow().get(&id).map(|producer| producer.opening)
+    }
+}
 
 impl Connection {
     pub(super) fn open_producer(
@@ -61,39 +115,12 @@ impl Connection {
     }
 
     pub(super) fn close_producer(&mut self, id: HandleId, finished: Vec<(SegmentId, ProducerId)>) {
-        let Some(Producer { open: Some((view, _)), .. }) = self.producers.remove(&id) else {
+        let Some(Producer { open: Some((view, _)), .. }) = self.producers.remove(id) else {
             return;
         };
         for (segment, producer) in finished {
-            view.routes.borrow().segments.get(&segment).inspect(|s| s.do_send(Forget(producer)));
+            view.routes.borrow().segments.get(&segment).inspect(|s| s.forget(producer));
         }
-    }
-
-    pub(super) fn publish(
-        &self,
-        id: HandleId,
-        segment: SegmentId,
-        publish: Publish,
-        responder: Responder,
-    ) {
-        let Some(Producer { open: Some((view, _)), .. }) = self.producers.get(&id) else {
-            // The client may not have heard yet that its topic stopped.
-            return responder.done(Err(Error::unavailable(format!("producer {id} is not open"))));
-        };
-        let routes = view.routes.borrow();
-        let refusal = match (routes.segments.get(&segment), routes.layout.get(segment)) {
-            (_, Some(listed)) if !publish.batch.hashes_within(&listed.hashes()) => Error::new(
-                ErrorKind::CorruptBatch,
-                format!("the batch is not valid: it has a key hash outside segment {segment}"),
-            ),
-            (Some(address), _) => {
-                return address
-                    .do_send(Call(publish, Reply::new(|placed| responder.stored(placed))));
-            }
-            (None, _) if segment < routes.layout.next_id() => sealed_error(segment),
-            (None, _) => Error::invalid(format!("{} has no segment {segment}", view.store.name)),
-        };
-        responder.done(Err(refusal));
     }
 
     /// Pushes each new layout to the client until the topic stops.
@@ -133,10 +160,10 @@ impl Handler<ProducerMessage> for Connection {
         ProducerMessage { id, opening, event }: ProducerMessage,
         ctx: &mut Context<Self>,
     ) {
-        if self.producers.get(&id).is_none_or(|producer| producer.opening != opening) {
+        if self.producers.opening(id) != Some(opening) {
             return;
         }
-        self.producers.remove(&id);
+        self.producers.remove(id);
         match event {
             ProducerEvent::Found(Ok(view), responder) => {
                 responder.answer(Ok(Answer::Producer {

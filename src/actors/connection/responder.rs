@@ -1,6 +1,5 @@
 //! Answers one request, from any thread.
 
-use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -13,11 +12,19 @@ use crate::actors::request::{Reply, stopped};
 use crate::model::error::Result;
 use crate::protocol::native::{Answer, Outbox, Placed, RequestId, ServerCommand};
 
+/// Where a connection's answers go.
+pub struct Answers {
+    pub outbox: Arc<Outbox>,
+    pub meters: Arc<Meters>,
+    /// Whether the store's thread writes a lone confirmation itself. That relieves a single actor
+    /// thread, and would hold several back.
+    pub spares_actor_thread: bool,
+}
+
 /// Holds the request's slot until its answer is written, so that a client that does not read
 /// cannot make answers pile up. Dropped unanswered, it reports a passing failure.
 pub struct Responder {
-    outbox: Arc<Outbox>,
-    meters: Arc<Meters>,
+    to: Arc<Answers>,
     /// `None` for a command that gets no answer, and once answered.
     request_id: Option<RequestId>,
     slot: Option<OwnedSemaphorePermit>,
@@ -26,12 +33,12 @@ pub struct Responder {
 
 impl Responder {
     pub fn new(
-        (outbox, meters): (Arc<Outbox>, Arc<Meters>),
+        to: Arc<Answers>,
         request_id: Option<RequestId>,
         slot: OwnedSemaphorePermit,
         charge: Option<Charge>,
     ) -> Self {
-        Self { outbox, meters, request_id, slot: Some(slot), charge }
+        Self { to, request_id, slot: Some(slot), charge }
     }
 
     pub fn done(mut self, outcome: Result<()>) {
@@ -68,7 +75,7 @@ impl Responder {
         success: impl FnOnce(RequestId, T) -> ServerCommand,
     ) {
         if let Err(error) = &outcome {
-            self.meters.refused(error);
+            self.to.meters.refused(error);
         }
         let command = |request_id| match outcome {
             Ok(value) => success(request_id, value),
@@ -84,10 +91,12 @@ impl Responder {
         memory: Option<Reservation>,
     ) {
         // The client spends this credit again as soon as it reads the answer.
-        self.charge = None;
-        if let Some(request_id) = self.request_id.take() {
-            let guard: Box<dyn Any + Send> = Box::new((self.slot.take(), memory));
-            self.outbox.send_with(&command(request_id), body, Some(guard));
+        let is_lone_publish = self.charge.take().is_some_and(|charge| charge.is_alone());
+        let Some(request_id) = self.request_id.take() else { return };
+        let (command, guard) = (command(request_id), (self.slot.take(), memory));
+        match is_lone_publish && self.to.spares_actor_thread {
+            true => self.to.outbox.send_now(&command, guard),
+            false => self.to.outbox.send_with(&command, body, Some(Box::new(guard))),
         }
     }
 }

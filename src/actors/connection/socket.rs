@@ -6,15 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::intake::{Intake, WINDOW};
-use super::{Arrival, Connection, Inbound, Reconnects, Responder};
+use super::responder::Answers;
+use super::{Arrival, Connection, Inbound, Producers, Reconnects, Responder};
 use crate::actors::environment::mailbox;
-use crate::actors::meters::Meters;
 use crate::actors::segment::Publish;
 use crate::actors::service::Service;
 use crate::model::batch::Batch;
@@ -81,19 +83,18 @@ impl Connections {
         let (deadline, is_owner) =
             (Instant::now() + patience, matches!(arrival, Arrival::Owner(_)));
         let opened = timeout_at(deadline, arrival.open(self.security.tls.clone())).await;
-        let ((reader, mut socket), acceptable) =
-            match opened.unwrap_or_else(|late| Err(late.into())) {
-                Ok(opened) => opened,
-                Err(error) => return tracing::debug!(%error, "cannot set up a connection"),
-            };
+        let ((reader, socket), acceptable) = match opened.unwrap_or_else(|late| Err(late.into())) {
+            Ok(opened) => opened,
+            Err(error) => return tracing::debug!(%error, "cannot set up a connection"),
+        };
         let mut frames = FrameReader::new(reader, MAX_HELLO_SIZE, env.config.keep_alive);
         let outbox = Arc::new(Outbox::default());
         let is_worth_waiting = |stalled| match env.deliveries.is_contended() {
             true => stalled < CONTENDED_STALL_LIMIT,
             false => stalled < STALL_LIMIT,
         };
-        let said_goodbye = {
-            let mut writer = pin!(outbox.write_to(&mut socket, is_worth_waiting));
+        let after_goodbye = {
+            let mut writer = pin!(outbox.write_to(socket, is_worth_waiting));
             let conversation = async {
                 let admitted = match (&place, acceptable) {
                     (Err(_), _) => {
@@ -112,7 +113,7 @@ impl Connections {
                 tokio::select! {
                     biased;
                     error = conversation => error,
-                    _ = is_closing.wait_for(|closing| *closing) => Error::unavailable("the server is shutting down"),
+                    _ = seldom(is_closing.wait_for(|closing| *closing)) => Error::unavailable("the server is shutting down"),
                 }
             };
             tokio::select! {
@@ -126,14 +127,16 @@ impl Connections {
                         tracing::warn!(error = %cause, "closing a connection");
                     }
                     outbox.send_last(&ServerCommand::Goodbye { error });
-                    matches!(timeout(GOODBYE_TIMEOUT, writer).await, Ok(Ok(())))
+                    timeout(GOODBYE_TIMEOUT, writer).await.ok().and_then(Result::ok)
                 }
-                _ = &mut writer => false,
+                _ = &mut writer => None,
             }
         };
         outbox.discard();
         drop(place);
-        if said_goodbye && matches!(timeout(GOODBYE_TIMEOUT, socket.shutdown()).await, Ok(Ok(()))) {
+        if let Some(mut socket) = after_goodbye
+            && matches!(timeout(GOODBYE_TIMEOUT, socket.shutdown()).await, Ok(Ok(())))
+        {
             let _ = timeout(GOODBYE_TIMEOUT, frames.drain()).await;
         }
     }
@@ -155,12 +158,19 @@ impl Connections {
         let (connection, inbox) = mailbox();
         let (service, reconnects) = (self.service.clone(), Arc::clone(&self.reconnects));
         let grants = Arc::clone(&pass.grants);
-        env.start(inbox, Connection::new(service, grants, Arc::clone(outbox), reconnects));
+        let actor = Connection::new(service, grants, Arc::clone(outbox), reconnects);
+        let producers = actor.producers.clone();
+        env.start(inbox, actor);
         let (security, pass) = (&*self.security, watch::Sender::new(pass));
         let reader = Reader {
             connection,
+            producers,
             outbox,
-            meters: &env.meters,
+            answers: Arc::new(Answers {
+                outbox: Arc::clone(outbox),
+                meters: Arc::clone(&env.meters),
+                spares_actor_thread: env.has_one_thread(),
+            }),
             intake: &intake,
             max_message_size,
             security,
@@ -169,9 +179,9 @@ impl Connections {
         tokio::select! {
             // First, so that no flood of commands can put it off.
             biased;
-            error = reader.token_expired() => error,
+            error = seldom(reader.token_expired()) => error,
             Err(error) = reader.run(frames) => error,
-            error = intake.lend(&env.loans, outbox) => error,
+            error = seldom(intake.lend(&env.loans, outbox)) => error,
         }
     }
 
@@ -199,11 +209,12 @@ impl Connections {
     }
 }
 
-/// Passes commands to the actor. However it ends, the actor hears of the disconnect, last.
+/// Passes publishes to their segments, and other commands to the actor. However it ends, the actor hears of the disconnect, last.
 struct Reader<'a> {
     connection: Addr<Connection>,
+    producers: Producers,
     outbox: &'a Arc<Outbox>,
-    meters: &'a Arc<Meters>,
+    answers: Arc<Answers>,
     intake: &'a Intake,
     max_message_size: usize,
     security: &'a Security,
@@ -221,22 +232,17 @@ impl Reader<'_> {
             let slot = Arc::clone(&slots).acquire_many_owned(least.max(by_size));
             let slot = slot.await.expect("the slots are never closed");
             let request_id = command.request_id();
-            let respond = |slot, charge| {
-                let to = (Arc::clone(self.outbox), Arc::clone(self.meters));
-                Responder::new(to, request_id, slot, charge)
-            };
+            let respond =
+                |slot, charge| Responder::new(Arc::clone(&self.answers), request_id, slot, charge);
             match command {
                 ClientCommand::Publish { producer_id: producer, segment, serials, .. } => {
                     let charge = self.intake.charge(body_size)?;
                     let body = frames.body(body_size).await?;
                     let responder = respond(slot, Some(charge));
                     match self.check(body, serials) {
-                        Ok(publish) => self.connection.do_send(Inbound::Publish {
-                            producer,
-                            segment,
-                            publish,
-                            responder,
-                        }),
+                        Ok(publish) => {
+                            self.producers.publish(producer, segment, publish, responder)
+                        }
                         Err(error) => responder.done(Err(error)),
                     }
                 }
@@ -292,4 +298,10 @@ impl Drop for Reader<'_> {
     fn drop(&mut self) {
         self.connection.do_send(Inbound::Disconnected);
     }
+}
+
+/// Polls `rare` only when it was itself woken, and not for each frame of the task that it shares.
+async fn seldom<T>(rare: impl Future<Output = T>) -> T {
+    let mut alone = FuturesUnordered::from_iter([rare]);
+    alone.next().await.expect("it holds one future")
 }

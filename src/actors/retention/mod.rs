@@ -10,6 +10,8 @@ mod sightings;
 mod tests;
 mod window;
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,6 +82,8 @@ pub struct Retention {
     is_held_back: bool,
     sightings: Sightings,
     timer: Option<(Instant, SpawnHandle)>,
+    /// Whether there is a timer. The topic then need not report growth, unless bytes are limited.
+    pub has_timer: Rc<Cell<bool>>,
     sweep_is_queued: bool,
     /// Published since the last sweep.
     unswept_bytes: usize,
@@ -104,6 +108,7 @@ impl Retention {
             is_held_back: false,
             sightings: Sightings::default(),
             timer: None,
+            has_timer: Rc::default(),
             unswept_bytes: 0,
             sweep_is_queued: false,
         }
@@ -191,8 +196,10 @@ impl Retention {
         }
         let timer = ctx.run_later(delay, |this, ctx| {
             this.timer = None;
+            this.has_timer.set(false);
             this.queue_sweep(ctx);
         });
+        self.has_timer.set(true);
         if let Some((_, later)) = self.timer.replace((at, timer)) {
             ctx.cancel_future(later);
         }
@@ -257,13 +264,12 @@ impl Handler<Grew> for Retention {
 
     fn handle(&mut self, grew: Grew, ctx: &mut Context<Self>) {
         self.unswept_bytes += grew.bytes;
-        let Attributes { retention_ms, retention_bytes, backlog_max_bytes, .. } = self.attributes;
-        if retention_bytes.or(backlog_max_bytes).is_some() {
+        if self.attributes.limits_bytes() {
             match self.unswept_bytes < SWEEP_BYTES {
                 true => self.sweep_within(SWEEP_DELAY, ctx),
                 false => self.queue_sweep(ctx),
             }
-        } else if let Some(age) = retention_ms.filter(|_| self.timer.is_none()) {
+        } else if let Some(age) = self.attributes.retention_ms.filter(|_| self.timer.is_none()) {
             self.sweep_within(Duration::from_millis(age).clamp(SWEEP_DELAY, LONGEST_SLEEP), ctx);
         }
     }

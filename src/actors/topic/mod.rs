@@ -5,22 +5,25 @@ mod order;
 mod reshape;
 mod store;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, WrapFuture};
+use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 pub use self::notes::Notes;
 pub use self::reshape::{LayoutChanged, Prune};
 pub use self::store::{READ_SIZE, TopicStore, commit};
 use super::coordinator::{Coordinator, SubscriptionCall, subscription_not_found};
-use super::environment::{Environment, Mailbox, mailbox};
-use super::records::{StoredSubscription, StoredTopic, TopicRecord};
+use super::environment::{Environment, Mailbox, Task, mailbox};
+use super::records::{Key, StoredSubscription, StoredTopic, TopicRecord};
 use super::request::{Call, Gather, Reply, Stop, ask, notices, requests};
 use super::retention::{Retention, SetAttributes, Subscriptions};
-use super::segment::{Retire, Segment};
+use super::segment::Segment;
 use crate::model::attributes::Attributes;
 use crate::model::autoscale::Autoscaler;
 use crate::model::error::Error;
@@ -28,7 +31,7 @@ use crate::model::ids::SegmentId;
 use crate::model::info::SubscriptionState;
 use crate::model::layout::Layout;
 use crate::model::names::SubscriptionName;
-use crate::model::sequences::Sequences;
+use crate::model::sequences::{MAX_RETIRED_SEGMENTS, Sequences};
 
 /// The most subscriptions on one topic.
 const MAX_SUBSCRIPTIONS: usize = 10_000;
@@ -37,7 +40,7 @@ const MAX_SUBSCRIPTIONS: usize = 10_000;
 #[derive(Clone)]
 pub struct Routes {
     pub layout: Arc<Layout>,
-    pub segments: BTreeMap<SegmentId, Addr<Segment>>,
+    pub segments: BTreeMap<SegmentId, Arc<Segment>>,
 }
 
 /// What producers and readers need of a topic. `routes` closes when the topic stops.
@@ -65,16 +68,31 @@ pub struct Configure(pub TopicRecord);
 /// A request for one subscription's coordinator.
 pub struct ToSubscription(pub SubscriptionName, pub SubscriptionCall);
 
-/// A batch became durable.
+/// Batches became durable.
 #[derive(Clone, Copy)]
 pub struct Grew {
     pub segment: SegmentId,
     pub end: u64,
-    pub messages: u32,
+    pub messages: u64,
     pub bytes: usize,
-    pub keyed_messages: u32,
+    pub keyed_messages: u64,
     pub keyed_bytes: usize,
 }
+
+impl Grew {
+    pub fn then(self, later: Self) -> Self {
+        Self {
+            messages: self.messages + later.messages,
+            bytes: self.bytes + later.bytes,
+            keyed_messages: self.keyed_messages + later.keyed_messages,
+            keyed_bytes: self.keyed_bytes + later.keyed_bytes,
+            ..later
+        }
+    }
+}
+
+/// The segment has growth to take.
+pub struct SegmentGrew(pub Arc<Segment>);
 
 /// After `handled` calls, a coordinator has no connected member; and perhaps no subscription.
 pub struct CoordinatorIdle {
@@ -83,10 +101,10 @@ pub struct CoordinatorIdle {
     pub is_absent: bool,
 }
 
-pub struct SegmentRetired(pub SegmentId);
+struct SegmentRetired(SegmentId);
 
 requests!(View => TopicView, Configure => ());
-notices!(ToSubscription, Grew, CoordinatorIdle, SegmentRetired);
+notices!(ToSubscription, Grew, SegmentGrew, CoordinatorIdle, SegmentRetired);
 
 struct CoordinatorEntry {
     address: Addr<Coordinator>,
@@ -103,9 +121,12 @@ pub struct Topic {
     /// After `routes`, so that it is dropped after it.
     rerouted: Rerouted,
     retention: Addr<Retention>,
+    retention_has_timer: Rc<Cell<bool>>,
     coordinators: BTreeMap<SubscriptionName, CoordinatorEntry>,
     /// The coordinators that may have a member to tell of new batches.
     listening: BTreeMap<SubscriptionName, Addr<Coordinator>>,
+    /// A timer for each segment that has left the layout.
+    retiring: BTreeMap<SegmentId, Task>,
     autoscaler: Autoscaler,
     autoscale_is_scheduled: bool,
 }
@@ -149,8 +170,10 @@ impl Topic {
             }),
             rerouted: Rerouted(Arc::default()),
             retention: retention_address,
+            retention_has_timer: Rc::clone(&retention.has_timer),
             coordinators: BTreeMap::new(),
             listening: BTreeMap::new(),
+            retiring: BTreeMap::new(),
             autoscaler: Autoscaler::new(Instant::now()),
             autoscale_is_scheduled: false,
         };
@@ -158,10 +181,9 @@ impl Topic {
         let ids: BTreeSet<_> =
             layout.segments.iter().map(|s| s.id).chain(sequences.keys().copied()).collect();
         for id in ids {
-            let segment =
-                topic.start_segment(&layout, id, sequences.remove(&id).unwrap_or_default());
+            let segment = topic.new_segment(&layout, id, sequences.remove(&id).unwrap_or_default());
             if layout.get(id).is_none() {
-                segment.do_send(Retire);
+                topic.retire(id, &segment);
             }
             topic.routes.send_modify(|routes| drop(routes.segments.insert(id, segment)));
         }
@@ -188,16 +210,24 @@ impl Topic {
         }
     }
 
-    fn start_segment(&self, layout: &Layout, id: SegmentId, sequences: Sequences) -> Addr<Segment> {
-        let (address, inbox) = mailbox();
+    fn new_segment(&self, layout: &Layout, id: SegmentId, sequences: Sequences) -> Arc<Segment> {
         let active = layout.get(id).filter(|segment| segment.is_active());
         let context =
             (Arc::clone(&self.store), self.address.clone(), self.env.config.clock.clone());
-        self.env.start(
-            inbox,
-            Segment::new(id, active.map(|segment| segment.hashes()), sequences, context),
-        );
-        address
+        Segment::new(id, active.map(|segment| segment.hashes()), sequences, context)
+    }
+
+    /// Keeps a segment that has left the layout for as long as it may have to answer retries.
+    fn retire(&mut self, id: SegmentId, segment: &Segment) {
+        let (needed, topic) = (sleep(segment.needed_for()), self.address.clone());
+        let timer = self.env.task(needed.map(move |()| topic.do_send(SegmentRetired(id))));
+        self.retiring.insert(id, timer);
+        // A topic that keeps changing must not keep a day's worth.
+        if self.retiring.len() > MAX_RETIRED_SEGMENTS
+            && let Some((oldest, _)) = self.retiring.pop_first()
+        {
+            self.address.do_send(SegmentRetired(oldest));
+        }
     }
 
     fn start_coordinator(
@@ -295,15 +325,18 @@ impl Handler<CoordinatorIdle> for Topic {
     }
 }
 
-impl Handler<Grew> for Topic {
+impl Handler<SegmentGrew> for Topic {
     type Result = ();
 
-    fn handle(&mut self, grew: Grew, ctx: &mut Context<Self>) {
+    fn handle(&mut self, SegmentGrew(segment): SegmentGrew, ctx: &mut Context<Self>) {
+        let Some(grew) = segment.take_growth() else { return };
         self.listening.values().for_each(|coordinator| coordinator.do_send(grew));
         self.store.changed.notify_waiters();
         self.store.count_stored(grew.bytes);
         self.env.meters.published(&self.store.traffic, grew.messages, grew.bytes);
-        self.retention.do_send(grew);
+        if self.attributes.limits_bytes() || !self.retention_has_timer.get() {
+            self.retention.do_send(grew);
+        }
         // Messages with no key gain nothing from a split, and would lose their order.
         if self.attributes.autoscale && grew.keyed_messages > 0 {
             let Grew { segment, keyed_messages, keyed_bytes, .. } = grew;
@@ -317,7 +350,9 @@ impl Handler<SegmentRetired> for Topic {
     type Result = ();
 
     fn handle(&mut self, SegmentRetired(id): SegmentRetired, _: &mut Context<Self>) {
+        self.retiring.remove(&id);
         self.routes.send_modify(|routes| drop(routes.segments.remove(&id)));
+        self.store.commit(vec![Key::sequences(self.store.id, id).delete_all()], Reply::ignore());
     }
 }
 
@@ -326,9 +361,7 @@ impl Handler<Call<Stop>> for Topic {
 
     fn handle(&mut self, Call(Stop, reply): Call<Stop>, ctx: &mut Context<Self>) {
         let stopped = Gather::new(Reply::new(|_| reply.send(Ok(()))));
-        for segment in self.routes.borrow().segments.values() {
-            segment.do_send(Call(Stop, stopped.part()));
-        }
+        self.routes.borrow().segments.values().for_each(|segment| segment.stop());
         for coordinator in self.coordinators.values() {
             coordinator.address.do_send(Call(Stop, stopped.part()));
         }

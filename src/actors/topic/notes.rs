@@ -83,14 +83,17 @@ impl TopicStore {
         committed.await
     }
 
-    /// The changes to commit with the batch that brings a producer up to `until` in these hashes.
-    pub fn raise_serials(
+    /// [`Self::append_then`] for the batch that brings a producer up to `until` in these hashes.
+    pub fn append_raising(
         &self,
-        serials: (Label, u64),
-        hashes: RangeInclusive<u32>,
-        time_ms: u64,
-    ) -> Vec<Change> {
-        self.raise(&mut self.notes.lock().serials, serials, hashes, time_ms)
+        mut changes: Vec<Change>,
+        (serials, hashes, time_ms): ((Label, u64), RangeInclusive<u32>, u64),
+        done: impl FnOnce(Result<u64>) + Send + 'static,
+    ) {
+        // Held until it is queued, or another segment's commit could claim this batch first.
+        let all = &mut self.notes.lock().serials;
+        changes.extend(self.raise(all, serials, hashes, time_ms));
+        self.append_then(changes, done);
     }
 
     fn raise(

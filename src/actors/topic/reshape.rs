@@ -4,18 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
-use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
-use super::{Topic, TopicStore};
+use super::Topic;
 use crate::actors::records::Key;
-use crate::actors::request::{Call, Reply, Stop, ask, notices, requests};
-use crate::actors::segment::{Retire, Seal, Sealed};
+use crate::actors::request::{Call, Reply, notices, requests};
 use crate::model::autoscale::Autoscaler;
 use crate::model::error::{Error, Result};
 use crate::model::ids::SegmentId;
 use crate::model::layout::{Layout, Reshape};
-use crate::model::sequences::{MAX_RETIRED_SEGMENTS, Sequences};
+use crate::model::sequences::Sequences;
 use crate::storage::Change;
 
 /// These sealed segments store nothing, and every hold has passed them.
@@ -76,20 +74,18 @@ impl Topic {
         )))
     }
 
-    /// Commits the layout that `next` arrives at, and only then shows it to anyone.
+    /// Commits `layout` with `changes`, and only then shows it to anyone.
     fn change_layout(
         &mut self,
-        next: impl Future<Output = Result<(Layout, Vec<Change>)>> + 'static,
+        (layout, mut changes): (Layout, Vec<Change>),
         reply: Reply<()>,
         ctx: &mut Context<Self>,
     ) {
-        let store = Arc::clone(&self.store);
-        let committed = async move {
-            let (layout, changes) = next.await?;
-            commit_layout(&store, &layout, changes).await.map(|()| layout)
-        };
-        ctx.wait(committed.into_actor(self).map(|layout, this, ctx| {
-            reply.send(layout.map(|layout| this.adopt(Arc::new(layout))));
+        let (stored, committed) = Reply::channel();
+        changes.push(Key::layout(self.store.id).put(&layout));
+        self.store.commit(changes, stored);
+        ctx.wait(committed.into_actor(self).map(|outcome, this, ctx| {
+            reply.send(outcome.map(|()| this.adopt(Arc::new(layout))));
             this.schedule_autoscale_if_off_size(ctx);
         }));
     }
@@ -102,7 +98,7 @@ impl Topic {
         for coordinator in self.coordinators.values() {
             coordinator.address.do_send(LayoutChanged(Arc::clone(&layout)));
         }
-        let start = |id| (id, self.start_segment(&layout, id, Sequences::default()));
+        let start = |id| (id, self.new_segment(&layout, id, Sequences::default()));
         let children: Vec<_> = (old.next_id()..layout.next_id()).map(start).collect();
         if !children.is_empty() {
             self.env.meters.reshapes.add(1);
@@ -114,43 +110,16 @@ impl Topic {
         });
         self.store.changed.notify_waiters();
         self.rerouted.0.notify_waiters();
-        self.drop_oldest_retired(&old);
 
-        let routes = self.routes.borrow();
         for before in &old.segments {
-            let segment = &routes.segments[&before.id];
+            let segment = Arc::clone(&self.routes.borrow().segments[&before.id]);
             match layout.get(before.id) {
-                None => segment.do_send(Retire),
-                Some(after) if after != before => segment.do_send(Sealed),
+                None => self.retire(before.id, &segment),
+                Some(after) if after != before => segment.sealed(),
                 Some(_) => {}
             }
         }
     }
-
-    /// Each retired segment is an actor, so a topic that keeps changing must not keep a day's worth.
-    fn drop_oldest_retired(&mut self, before: &Layout) {
-        let is_retired = |id: &SegmentId| *id < before.next_id() && before.get(*id).is_none();
-        let retired: Vec<_> =
-            self.routes.borrow().segments.keys().copied().filter(is_retired).collect();
-        for id in &retired[..retired.len().saturating_sub(MAX_RETIRED_SEGMENTS)] {
-            self.routes.send_modify(|routes| {
-                routes.segments.remove(id).inspect(|s| s.do_send(Call(Stop, Reply::ignore())));
-            });
-            let sequences = Key::sequences(self.store.id, *id);
-            self.store.commit(vec![sequences.delete_all()], Reply::ignore());
-        }
-    }
-}
-
-async fn commit_layout(
-    store: &TopicStore,
-    layout: &Layout,
-    mut changes: Vec<Change>,
-) -> Result<()> {
-    let (reply, committed) = Reply::channel();
-    changes.push(Key::layout(store.id).put(layout));
-    store.commit(changes, reply);
-    committed.await
 }
 
 impl Handler<Call<Reshape>> for Topic {
@@ -161,11 +130,12 @@ impl Handler<Call<Reshape>> for Topic {
         if let Err(error) = self.check_bounds(&layout, reshape) {
             return reply.send(Err(error));
         }
-        let seal = |parent| ask(&self.routes.borrow().segments[&parent], Seal);
-        let final_offsets = try_join_all(reshape.parents().into_iter().map(seal));
-        let next =
-            async move { Ok((layout.reshaped(reshape, &final_offsets.await?)?, Vec::new())) };
-        self.change_layout(next, reply, ctx);
+        let seal = |parent| self.routes.borrow().segments[&parent].seal();
+        let final_offsets: Vec<_> = reshape.parents().into_iter().map(seal).collect();
+        match layout.reshaped(reshape, &final_offsets) {
+            Ok(next) => self.change_layout((next, Vec::new()), reply, ctx),
+            Err(error) => reply.send(Err(error)),
+        }
     }
 }
 
@@ -176,6 +146,6 @@ impl Handler<Call<Prune>> for Topic {
         let Some(next) = self.layout().pruned(&spent) else { return reply.send(Ok(())) };
         let gone = spent.into_iter().filter(|id| next.get(*id).is_none());
         let drops = gone.map(|id| Change::Drop { segment: self.store.key(id) }).collect();
-        self.change_layout(std::future::ready(Ok((next, drops))), reply, ctx);
+        self.change_layout((next, drops), reply, ctx);
     }
 }

@@ -7,16 +7,17 @@ mod session;
 mod wire;
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, Either};
-use futures_util::{FutureExt, StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncWrite};
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, Stream, stream};
+use tokio::io::AsyncRead;
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::coop::unconstrained;
 use tokio::time::{Interval, MissedTickBehavior, sleep, timeout};
 
 use self::phase::Backoff;
@@ -29,13 +30,14 @@ use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::position::Position;
 use crate::protocol::native::{
     Answer, ClientCommand, FrameReader, HandleId, MAX_SERVER_COMMAND_SIZE, Outbox, RequestId,
-    Scope, ServerCommand, Subscribe, Transport, VERSION, Welcome,
+    Scope, ServerCommand, Subscribe, Transport, VERSION, Welcome, WriteHalf,
 };
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(100);
-/// How many waiting frames or orders are taken before anything is written.
-const MAX_DRAIN: usize = 256;
+/// How many waiting frames, and how many orders, are taken in one turn. Orders alone cannot use up
+/// the budget that Tokio gives a turn.
+const MAX_DRAIN: usize = 96;
 
 /// Opens a transport. [`ErrorKind::Closed`] means that it never will again.
 pub type Dialer = Box<dyn Fn() -> BoxFuture<'static, Result<Transport>> + Send + Sync>;
@@ -82,14 +84,14 @@ pub struct Call {
 /// A connection whose handshake is done.
 pub struct Greeted {
     frames: FrameReader<Box<dyn AsyncRead + Send + Unpin>>,
-    socket: Box<dyn AsyncWrite + Send + Unpin>,
+    socket: WriteHalf,
     welcome: Welcome,
 }
 
 pub async fn greet(dialer: &Dialer, credentials: &Credentials) -> Result<Greeted> {
     let handshake = async {
         let token = credentials.present()?;
-        let (reader, mut socket) = dialer().await?;
+        let (reader, socket) = dialer().await?;
         let mut frames = FrameReader::new(reader, MAX_SERVER_COMMAND_SIZE, GREETING_TIMEOUT);
         let hello = Outbox::default();
         hello.send_last(&ClientCommand::Hello {
@@ -97,7 +99,7 @@ pub async fn greet(dialer: &Dialer, credentials: &Credentials) -> Result<Greeted
             max_version: VERSION,
             token,
         });
-        hello.write_to(&mut socket, |_| true).await.map_err(broken)?;
+        let socket = hello.write_to(socket, |_| true).await.map_err(broken)?;
         match read_frame(&mut frames).await? {
             (ServerCommand::Welcome(welcome), _) => Ok(Greeted { frames, socket, welcome }),
             (ServerCommand::Goodbye { error }, _) => Err(error),
@@ -161,14 +163,16 @@ impl Driver {
     /// Serves handles until `dial` ends, or returns `None` when none is left.
     async fn offline<T>(&mut self, dial: impl Future<Output = T>) -> Option<T> {
         let mut dial = pin!(dial);
-        while !self.session.is_finished() {
-            tokio::select! {
-                biased;
-                outcome = &mut dial => return Some(outcome),
-                () = self.next_order_or_tick() => self.session.send_due(),
+        poll_fn(|cx| {
+            self.take_orders_and_ticks(cx);
+            self.session.send_due();
+            if self.session.is_finished() {
+                Poll::Ready(None)
+            } else {
+                dial.as_mut().poll(cx).map(Some)
             }
-        }
-        None
+        })
+        .await
     }
 
     /// Serves handles until the connection fails, or returns `Ok` when none is left.
@@ -176,67 +180,55 @@ impl Driver {
         let Greeted { mut frames, socket, welcome } = connection;
         frames.set_keep_alive(Duration::from_millis(welcome.keep_alive_ms));
         let outbox = Arc::new(Outbox::default());
-        let mut writer = pin!(outbox.write_to(socket, |_| true));
-        // As a stream, a half-read frame survives the other branches of the select.
+        // It writes only what this task queued, and a flood of frames must not use up its turn.
+        let mut writer = pin!(unconstrained(outbox.write_to(socket, |_| true)));
+        // As a stream, a half-read frame survives from one turn to the next.
         let mut frames = pin!(stream::unfold(frames, async |mut frames| {
             Some((read_frame(&mut frames).await, frames))
         }));
 
         self.session.connected(Arc::clone(&outbox), welcome);
-        loop {
+        poll_fn(|cx| {
+            // It is polled last in this turn, and need not ask for another.
+            outbox.forget_writer();
+            self.take_orders_and_ticks(cx);
+            self.take_frames(frames.as_mut(), cx)?;
             self.session.send_due();
-            if self.session.is_finished() {
-                return Ok(());
+            match writer.as_mut().poll(cx) {
+                _ if self.session.is_finished() => Poll::Ready(Ok(())),
+                written => written.map_ok(drop).map_err(broken),
             }
-            let frame = poll_fn(|cx| frames.poll_next_unpin(cx));
-            match race(race(frame, self.next_order_or_tick()), &mut writer).await {
-                Either::Left(Either::Left(frame)) => {
-                    let waiting = std::iter::from_fn(|| frames.next().now_or_never().flatten());
-                    for frame in frame.into_iter().chain(waiting.take(MAX_DRAIN)) {
-                        let (command, body) = frame?;
-                        self.session.receive(command, body)?;
-                    }
-                }
-                Either::Left(Either::Right(())) => {}
-                Either::Right(written) => return written.map_err(broken),
-            }
-        }
+        })
+        .await
     }
 
-    async fn next_order_or_tick(&mut self) {
-        tokio::select! {
-            biased;
-            now = self.ticks.tick() => self.session.tick(now),
-            order = self.orders.recv(), if !self.session.is_abandoned() => match order {
-                Some(order) => {
-                    let waiting = std::iter::from_fn(|| self.orders.try_recv().ok());
-                    for order in [order].into_iter().chain(waiting.take(MAX_DRAIN)) {
-                        self.session.take(order);
-                    }
-                }
-                None => self.session.abandon(),
-            },
+    fn take_orders_and_ticks(&mut self, cx: &mut Context<'_>) {
+        while let Poll::Ready(now) = self.ticks.poll_tick(cx) {
+            self.session.tick(now);
         }
+        for _ in 0..MAX_DRAIN {
+            match self.orders.poll_recv(cx) {
+                Poll::Ready(Some(order)) => self.session.take(order),
+                Poll::Ready(None) => return self.session.abandon(),
+                Poll::Pending => return,
+            }
+        }
+        cx.waker().wake_by_ref();
     }
-}
 
-/// Whichever ends first, with neither favoured. Tokio's own `select!` tosses a coin that a
-/// simulation cannot seed.
-async fn race<L, R>(left: impl Future<Output = L>, right: impl Future<Output = R>) -> Either<L, R> {
-    let (mut left, mut right) = (pin!(left), pin!(right));
-    poll_fn(|cx| {
-        let left_first = fastrand::bool();
-        let poll = |is_left| match is_left {
-            true => left.as_mut().poll(cx).map(Either::Left),
-            false => right.as_mut().poll(cx).map(Either::Right),
-        };
-        [left_first, !left_first]
-            .into_iter()
-            .map(poll)
-            .find(Poll::is_ready)
-            .unwrap_or(Poll::Pending)
-    })
-    .await
+    fn take_frames(
+        &mut self,
+        mut frames: Pin<&mut impl Stream<Item = Result<(ServerCommand, Bytes)>>>,
+        cx: &mut Context<'_>,
+    ) -> Result<()> {
+        for _ in 0..MAX_DRAIN {
+            let Poll::Ready(Some(frame)) = frames.as_mut().poll_next(cx) else { return Ok(()) };
+            let (command, body) = frame?;
+            self.session.receive(command, body)?;
+        }
+        cx.waker().wake_by_ref();
+        Ok(())
+    }
 }
 
 async fn read_frame(

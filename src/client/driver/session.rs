@@ -34,8 +34,8 @@ pub struct Session {
     consumers: BTreeMap<HandleId, ConsumerEntry>,
     /// Calls that wait for a connection.
     calls: Vec<Call>,
-    /// Handles that may have something to send.
-    due: BTreeSet<HandleId>,
+    /// Handles that may have something to send, some more than once.
+    due: Vec<HandleId>,
     /// Producers that wait for credit, longest first.
     starved: Vec<HandleId>,
     pinged: Instant,
@@ -51,7 +51,7 @@ impl Session {
             producers: BTreeMap::new(),
             consumers: BTreeMap::new(),
             calls: Vec::new(),
-            due: BTreeSet::new(),
+            due: Vec::new(),
             starved: Vec::new(),
             pinged: Instant::now(),
             abandoned: None,
@@ -62,11 +62,7 @@ impl Session {
 
     /// The last handle was dropped.
     pub fn abandon(&mut self) {
-        self.abandoned = Some(Instant::now());
-    }
-
-    pub fn is_abandoned(&self) -> bool {
-        self.abandoned.is_some()
+        self.abandoned.get_or_insert_with(Instant::now);
     }
 
     pub fn is_finished(&self) -> bool {
@@ -155,7 +151,7 @@ impl Session {
             }
             Order::Wake(id) => id,
         };
-        self.due.insert(id);
+        self.due.push(id);
     }
 
     /// An error ends the connection.
@@ -180,12 +176,12 @@ impl Session {
             ServerCommand::Error { request_id, error } => self.answer(request_id, Err(error)),
             ServerCommand::Layout { producer_id, layout } => {
                 self.producers.entry(producer_id).and_modify(|p| p.set_layout(layout));
-                self.due.insert(producer_id);
+                self.due.push(producer_id);
             }
             ServerCommand::Consumer { consumer_id, generation, event } => {
                 if let Some(consumer) = self.consumers.get_mut(&consumer_id) {
                     consumer.receive(generation, event, body, wire)?;
-                    self.due.insert(consumer_id);
+                    self.due.push(consumer_id);
                 }
             }
             ServerCommand::Closed { handle_id, error } => self.refused(handle_id, error),
@@ -197,7 +193,7 @@ impl Session {
         let is_retrying = |phase: &Phase| matches!(phase, Phase::Retrying { .. });
         for (id, producer) in &self.producers {
             if producer.check_timeout(now, &self.trouble) || is_retrying(&producer.phase) {
-                self.due.insert(*id);
+                self.due.push(*id);
             }
         }
         let due = self
@@ -229,10 +225,13 @@ impl Session {
         // The first had its turn last time, so that one busy producer cannot keep all the credit.
         let first = starved.len().min(1);
         starved.rotate_left(first);
-        for id in &starved {
-            self.due.remove(id);
+        self.due.sort_unstable();
+        self.due.dedup();
+        if !starved.is_empty() {
+            let waiting = BTreeSet::from_iter(&starved);
+            self.due.retain(|id| !waiting.contains(id));
         }
-        for id in starved.into_iter().chain(std::mem::take(&mut self.due)) {
+        for id in starved.into_iter().chain(self.due.drain(..)) {
             if let Some(producer) = self.producers.get_mut(&id) {
                 if !producer.advance(self.wire.as_mut()) {
                     self.producers.remove(&id);
@@ -262,7 +261,7 @@ impl Session {
             }
             Pending::Publish { producer: id, segment, cost } => {
                 wire.refund(cost);
-                self.due.insert(id);
+                self.due.push(id);
                 let Some(producer) = self.producers.get(&id) else { return };
                 match response.and_then(Response::into_place) {
                     Err(error) if error.is_transient() && producer.awaits(request) => {
@@ -276,7 +275,7 @@ impl Session {
                     ack.0.set(Err(if error.is_transient() { Error::stale_ack() } else { error }));
                 }
                 self.consumers.entry(id).and_modify(|consumer| consumer.acks_in_flight -= 1);
-                self.due.insert(id);
+                self.due.push(id);
             }
             Pending::Settle { consumer: id, slot } => {
                 slot.set(match response.and_then(Response::into_answer) {
@@ -286,7 +285,7 @@ impl Session {
                     Err(error) => Err(error),
                 });
                 self.consumers.entry(id).and_modify(|consumer| consumer.acks_in_flight -= 1);
-                self.due.insert(id);
+                self.due.push(id);
             }
             Pending::Unsubscribe(id) => match response {
                 _ if !self.consumers.get(&id).is_some_and(|c| c.is_left_by(request)) => {}
@@ -305,7 +304,7 @@ impl Session {
     ) {
         let producer = self.producers.get_mut(&id).filter(|p| p.phase.is_opened_by(request));
         let consumer = self.consumers.get_mut(&id).filter(|c| c.phase.is_opened_by(request));
-        self.due.insert(id);
+        self.due.push(id);
         match (producer, consumer, answer) {
             (None, None, _) => {}
             (_, _, Err(error)) => self.refused(id, error),

@@ -22,8 +22,8 @@ pub const BATCH_COST: usize = 256;
 pub const MAX_ACK_POSITIONS: usize = 512;
 
 /// A connection's byte stream: a socket, or a pipe to an embedded broker.
-pub type Transport =
-    (Box<dyn tokio::io::AsyncRead + Send + Unpin>, Box<dyn tokio::io::AsyncWrite + Send + Unpin>);
+pub type Transport = (Box<dyn tokio::io::AsyncRead + Send + Unpin>, WriteHalf);
+pub type WriteHalf = Box<dyn tokio::io::AsyncWrite + Send + Unpin>;
 
 /// Splits a socket, with Nagle's delay off because both sides batch for themselves.
 pub fn tcp_transport(socket: tokio::net::TcpStream) -> std::io::Result<Transport> {

@@ -42,8 +42,11 @@ impl<W: AsyncWrite + Unpin> AsyncWrite for Sliced<W> {
             ready!(pin!(tokio::task::yield_now()).poll(cx));
         }
         let leading = is_too_much.then(|| leading(parts, slice));
-        let parts = leading.as_deref().unwrap_or(parts);
-        let size = ready!(Pin::new(&mut self.socket).poll_write_vectored(cx, parts))?;
+        let size = ready!(match leading.as_deref().unwrap_or(parts) {
+            // The plain system call is the cheaper.
+            [only] => Pin::new(&mut self.socket).poll_write(cx, only),
+            parts => Pin::new(&mut self.socket).poll_write_vectored(cx, parts),
+        })?;
         self.written = self.written.saturating_add(size);
         self.courtesy.moved(size);
         Poll::Ready(Ok(size))

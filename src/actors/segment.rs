@@ -4,7 +4,6 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::Addr;
 use parking_lot::Mutex;
@@ -99,10 +98,9 @@ impl Segment {
         }
     }
 
-    /// How long a retry may still come.
-    pub fn needed_for(&self) -> Duration {
-        let until_ms = self.head.lock().sequences.needed_until_ms().unwrap_or(0);
-        Duration::from_millis(until_ms.saturating_sub(self.clock.now_ms()))
+    /// Until when a retry may still come.
+    pub fn needed_until_ms(&self) -> u64 {
+        self.head.lock().sequences.needed_until_ms().unwrap_or(0)
     }
 
     /// It queues no commit after this.

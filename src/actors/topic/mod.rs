@@ -9,6 +9,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, WrapFuture};
 use futures_util::FutureExt;
@@ -101,7 +102,9 @@ pub struct CoordinatorIdle {
     pub is_absent: bool,
 }
 
-struct SegmentRetired(SegmentId);
+/// With the time until which it is needed, so that the longest idle sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SegmentRetired(u64, SegmentId);
 
 requests!(View => TopicView, Configure => ());
 notices!(ToSubscription, Grew, SegmentGrew, CoordinatorIdle, SegmentRetired);
@@ -126,7 +129,7 @@ pub struct Topic {
     /// The coordinators that may have a member to tell of new batches.
     listening: BTreeMap<SubscriptionName, Addr<Coordinator>>,
     /// A timer for each segment that has left the layout.
-    retiring: BTreeMap<SegmentId, Task>,
+    retiring: BTreeMap<SegmentRetired, Task>,
     autoscaler: Autoscaler,
     autoscale_is_scheduled: bool,
 }
@@ -219,14 +222,16 @@ impl Topic {
 
     /// Keeps a segment that has left the layout for as long as it may have to answer retries.
     fn retire(&mut self, id: SegmentId, segment: &Segment) {
-        let (needed, topic) = (sleep(segment.needed_for()), self.address.clone());
-        let timer = self.env.task(needed.map(move |()| topic.do_send(SegmentRetired(id))));
-        self.retiring.insert(id, timer);
+        let (until_ms, topic) = (segment.needed_until_ms(), self.address.clone());
+        let needed = Duration::from_millis(until_ms.saturating_sub(self.env.config.clock.now_ms()));
+        let retired = SegmentRetired(until_ms, id);
+        let timer = self.env.task(sleep(needed).map(move |()| topic.do_send(retired)));
+        self.retiring.insert(retired, timer);
         // A topic that keeps changing must not keep a day's worth.
         if self.retiring.len() > MAX_RETIRED_SEGMENTS
-            && let Some((oldest, _)) = self.retiring.pop_first()
+            && let Some((longest_idle, _)) = self.retiring.pop_first()
         {
-            self.address.do_send(SegmentRetired(oldest));
+            self.address.do_send(longest_idle);
         }
     }
 
@@ -349,8 +354,8 @@ impl Handler<SegmentGrew> for Topic {
 impl Handler<SegmentRetired> for Topic {
     type Result = ();
 
-    fn handle(&mut self, SegmentRetired(id): SegmentRetired, _: &mut Context<Self>) {
-        self.retiring.remove(&id);
+    fn handle(&mut self, retired @ SegmentRetired(_, id): SegmentRetired, _: &mut Context<Self>) {
+        self.retiring.remove(&retired);
         self.routes.send_modify(|routes| drop(routes.segments.remove(&id)));
         self.store.commit(vec![Key::sequences(self.store.id, id).delete_all()], Reply::ignore());
     }

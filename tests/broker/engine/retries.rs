@@ -101,26 +101,33 @@ async fn a_retry_is_recognised_after_its_original_was_trimmed() {
 }
 
 #[tokio::test]
-async fn only_the_latest_deleted_segments_still_recognise_retries() {
-    let mut server = start(1).await;
+async fn only_the_deleted_segments_with_the_latest_batches_still_recognise_retries() {
+    let mut server = start(2).await;
     let (admin, fixed) = (server.admin(), TopicSettings::new().attribute("autoscale", false));
     admin.update_topic(TOPIC, fixed).await.unwrap();
     let mut raw = Raw::producer(&server).await;
     let retry = async |raw: &mut Raw, segment: u32| {
         let fields = json!({"producer_id": 1, "segment": segment});
-        let request = raw.request("publish", fields, &Batch::numbered(0)).await;
+        let hashes = vec![if segment == 0 { 0 } else { u32::MAX }];
+        let batch = Batch { hashes, ..Batch::value(b"first") }.encode();
+        let request = raw.request("publish", fields, &batch).await;
         raw.answer(request).await
     };
-    for whole in (0..260).map(|round| 3 * round) {
-        retry(&mut raw, whole).await.expect("stored");
-        admin.split(TOPIC, whole).await.unwrap();
-        admin.merge(TOPIC, whole + 1, whole + 2).await.unwrap();
+    for upper in (0..260).map(|round| 1 + 3 * round) {
+        retry(&mut raw, upper).await.expect("stored");
+        admin.split(TOPIC, upper).await.unwrap();
+        admin.merge(TOPIC, upper + 1, upper + 2).await.unwrap();
         admin.trim_topic(TOPIC).await.unwrap();
     }
+    // It has the lowest id, and the latest batch.
+    retry(&mut raw, 0).await.expect("stored");
+    admin.split(TOPIC, 0).await.unwrap();
+    admin.trim_topic(TOPIC).await.unwrap();
     server.crash().await;
     let mut raw = Raw::producer(&server).await;
-    retry(&mut raw, 0).await.assert_error("sealed", "segment 0");
-    retry(&mut raw, 3 * 10).await.expect("stored");
+    retry(&mut raw, 1).await.assert_error("sealed", "segment 1");
+    retry(&mut raw, 1 + 3 * 20).await.expect("stored");
+    retry(&mut raw, 0).await.expect("stored");
 }
 
 #[tokio::test]

@@ -88,6 +88,19 @@ mod tests {
     use tokio::io::AsyncWriteExt;
 
     use super::*;
+    use crate::protocol::native::Outbox;
+
+    #[tokio::test]
+    async fn each_pause_ends_the_turn_of_the_task_that_writes() {
+        let (meters, outbox) = (Arc::new(Meters::default()), Outbox::default());
+        let mut socket = Sliced::new(tokio::io::sink(), Arc::clone(&meters));
+        socket.write_all(b"welcome").await.unwrap();
+        meters.traffic.published.add(1);
+        outbox.send_with(&0, &[vec![0; 1_000_000].into()], None);
+        outbox.send_last(&0);
+        let mut writing = pin!(outbox.write_to(Box::new(socket), |_| true));
+        assert_eq!((0..).find(|_| writing.as_mut().now_or_never().is_some()), Some(6));
+    }
 
     #[tokio::test]
     async fn a_backlog_gives_way_only_while_there_are_publishes_and_arrives_whole() {

@@ -5,15 +5,16 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::pin;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+#[cfg(feature = "server")]
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use serde::Serialize;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
 use super::WriteHalf;
 use super::frame_reader::LENGTHS_SIZE;
@@ -205,18 +206,20 @@ async fn unless_stalled(
     step: impl Future<Output = io::Result<()>>,
     keep_waiting: impl Fn(Duration) -> bool,
 ) -> io::Result<()> {
-    let (mut step, mut stalled) = (pin!(step), Duration::ZERO);
-    if let Some(outcome) = step.as_mut().now_or_never() {
-        return outcome;
-    }
-    loop {
-        stalled += STALL_CHECK;
-        match timeout(STALL_CHECK, step.as_mut()).await {
-            Ok(outcome) => return outcome,
-            Err(_) if keep_waiting(stalled) => {}
-            Err(_) => return Err(io::Error::other("the peer stopped reading")),
+    let (mut step, mut timer, mut stalled) = (pin!(step), None, Duration::ZERO);
+    poll_fn(|cx| {
+        if let outcome @ Poll::Ready(_) = step.as_mut().poll(cx) {
+            return outcome;
         }
-    }
+        loop {
+            ready!(timer.get_or_insert_with(|| Box::pin(sleep(STALL_CHECK))).as_mut().poll(cx));
+            (timer, stalled) = (None, stalled + STALL_CHECK);
+            if !keep_waiting(stalled) {
+                return Poll::Ready(Err(io::Error::other("the peer stopped reading")));
+            }
+        }
+    })
+    .await
 }
 
 /// Writes once, and takes what was written off `parts` and then `tail`.

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::{self, Scope};
 
+use tokio::sync::oneshot;
+
 use super::fetch::Fetcher;
 use super::plan::{self, Plan};
 use crate::storage::store::{SegmentKey, StoredBatch, Target};
@@ -13,19 +15,19 @@ use crate::storage::wal::shared::Shared;
 /// One verifies what it has read while the other reads.
 const HELPERS: usize = 2;
 /// The reads that are running or finished, and not yet asked for.
-const DEPTH: usize = 3;
+const MOST_AHEAD: usize = 3;
 
 struct Job {
     segment: SegmentKey,
     offset: u64,
     max_bytes: usize,
-    reply: Sender<Vec<StoredBatch>>,
+    reply: oneshot::Sender<Vec<StoredBatch>>,
 }
 
 struct Started {
     segment: SegmentKey,
     offsets: Range<u64>,
-    batches: Receiver<Vec<StoredBatch>>,
+    batches: oneshot::Receiver<Vec<StoredBatch>>,
 }
 
 /// Follows one segment at a time. Its threads start when first needed, and end with it.
@@ -35,18 +37,21 @@ pub struct ReadAhead<'scope, 'env> {
     /// The one whose turn it is comes first.
     helpers: VecDeque<Sender<Job>>,
     started: VecDeque<Started>,
+    /// It grows as its reads are used, so that callers who take turns waste few.
+    depth: usize,
 }
 
 impl<'scope, 'env> ReadAhead<'scope, 'env> {
     pub fn new(shared: &'env Shared, scope: &'scope Scope<'scope, 'env>) -> Self {
-        Self { shared, scope, helpers: VecDeque::new(), started: VecDeque::new() }
+        Self { shared, scope, helpers: VecDeque::new(), started: VecDeque::new(), depth: 1 }
     }
 
     /// Waits for the read that covers `offset`, if that is the next, and caches what it found.
     pub fn collect(&mut self, segment: SegmentKey, offset: u64) {
         let covers = |next: &mut Started| next.segment == segment && next.offsets.contains(&offset);
         if let Some(next) = self.started.pop_front_if(covers) {
-            self.shared.chunks.insert(segment, &next.batches.recv().unwrap_or_default());
+            self.depth = MOST_AHEAD.min(self.depth + 1);
+            self.shared.chunks.insert(segment, &next.batches.blocking_recv().unwrap_or_default());
         }
     }
 
@@ -57,9 +62,10 @@ impl<'scope, 'env> ReadAhead<'scope, 'env> {
             Some((next, last)) if (next.segment, next.offsets.start) == (segment, offset) => {
                 offset = last.offsets.end;
             }
-            _ => self.started.clear(),
+            Some(_) => (self.started, self.depth) = (VecDeque::new(), 1),
+            None => {}
         }
-        while self.started.len() < DEPTH
+        while self.started.len() < self.depth
             && let Some(started) = self.start(segment, offset, max_bytes)
         {
             offset = started.offsets.end;
@@ -79,7 +85,7 @@ impl<'scope, 'env> ReadAhead<'scope, 'env> {
         if !shared.recent.lock().read(segment, offset..end, 0).is_empty() {
             return None;
         }
-        let (reply, batches) = mpsc::channel();
+        let (reply, batches) = oneshot::channel();
         self.next_helper()?.send(Job { segment, offset, max_bytes, reply }).ok()?;
         Some(Started { segment, offsets: offset..end, batches })
     }
@@ -104,6 +110,9 @@ impl<'scope, 'env> ReadAhead<'scope, 'env> {
 fn help(shared: &Shared, jobs: Receiver<Job>) {
     let mut fetcher = Fetcher::default();
     for Job { segment, offset, max_bytes, reply } in jobs {
-        let _ = reply.send(fetcher.read(shared, segment, offset, max_bytes).unwrap_or_default());
+        if !reply.is_closed() {
+            let _ =
+                reply.send(fetcher.read(shared, segment, offset, max_bytes).unwrap_or_default());
+        }
     }
 }

@@ -14,13 +14,15 @@ async fn the_fixture_opens_whole_and_is_whole_again_once_this_build_has_rewritte
             server.restart().await;
         }
         let client = server.client().await;
-        let names = [BULK, FAR, JOBS, WIRE].map(|name| format!("public/default/{name}"));
+        let names = [BULK, CAPPED, FAR, JOBS, WIRE].map(|name| format!("public/default/{name}"));
         assert_eq!(client.admin().topics().await.unwrap(), [&names[..], &[EVENTS.into()]].concat());
         far_region(&server, &client).await;
         events(&server, &client).await;
         let bulk = read_all(&client, BULK).await;
         assert!(bulk.iter().map(|message| message.to_message()).eq((25..60).map(bulky)));
         wire(&server, &client).await;
+        let mut overtaken = client.queue_consumer(CAPPED, "queue").await.unwrap();
+        assert_eq!((finish(&mut overtaken, 1).await[0].0, overtaken.missed()), (10, 10));
         keyed(&server, &client).await;
         queue(&server, &client, &hours).await;
     }

@@ -22,6 +22,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 const EVENTS: &str = "shop/eu/events";
 const JOBS: &str = "jobs";
 const FAR: &str = "far";
+const CAPPED: &str = "capped";
 const BULK: &str = "bulk";
 /// Written over the wire, for what only gateways and retries store.
 const WIRE: &str = "wire";

@@ -19,6 +19,7 @@ async fn write_the_fixture() {
     // What follows is only in the log, and what came before is in a checkpoint.
     server.restart().await;
     jobs(&server).await;
+    gap_notice(&server).await;
     wire(&server).await;
     let _registered =
         server.client().await.stream_consumer(FAR, "paused").name("away").await.unwrap();
@@ -103,6 +104,20 @@ async fn jobs(server: &Server) {
     let mut keyed = client.keyed_consumer(JOBS, "keyed").retry(policy).await.unwrap();
     soon(keyed.receive()).await.unwrap().dead_letter("parked").await.unwrap();
     keyed.close().await.unwrap();
+}
+
+async fn gap_notice(server: &Server) {
+    let (client, admin) = (server.client().await, server.admin());
+    let settings = TopicSettings::new().attribute("backlog.policy", "drop-oldest");
+    admin.create_topic(CAPPED, 1, settings.attribute("backlog.max.bytes", 1)).await.unwrap();
+    client.queue_consumer(CAPPED, "queue").await.unwrap().close().await.unwrap();
+    server.publish(CAPPED, 0..10, 4).await;
+    server.publish(CAPPED, 10..11, 4).await;
+    let stored = async || admin.topic(CAPPED).await.unwrap().messages;
+    eventually("the first batch is dropped", async || stored().await == 1).await;
+    let mut queue = client.queue_consumer(CAPPED, "queue").await.unwrap();
+    soon(queue.receive()).await.unwrap();
+    queue.close().await.unwrap();
 }
 
 async fn wire(server: &Server) {

@@ -27,6 +27,7 @@ const FOR_EVER: Duration = Duration::from_secs(1 << 20);
 pub struct Seat {
     subscription: Subscription,
     process: usize,
+    was_filled: Cell<bool>,
     names_used: Cell<u32>,
 }
 
@@ -97,12 +98,17 @@ impl Consumer {
 
 impl Seat {
     pub fn new(subscription: Subscription, process: usize) -> Rc<Self> {
-        Rc::new(Self { subscription, process, names_used: Cell::new(0) })
+        Rc::new(Self {
+            subscription,
+            process,
+            names_used: Cell::new(0),
+            was_filled: Cell::new(false),
+        })
     }
 
     pub async fn fill(self: Rc<Self>, world: Rc<World>, client: Client) {
         let _open = world.open_consumer();
-        let mut may_be_replaced = true;
+        let mut may_be_replaced = self.was_filled.replace(true);
         while world.weather() != Weather::Ending {
             match self.live(&world, &client, may_be_replaced).await {
                 // A killed predecessor's request can still arrive.

@@ -113,16 +113,14 @@ async fn only_the_deleted_segments_with_the_latest_batches_still_recognise_retri
         let request = raw.request("publish", fields, &batch).await;
         raw.answer(request).await
     };
-    for upper in (0..260).map(|round| 1 + 3 * round) {
-        retry(&mut raw, upper).await.expect("stored");
-        admin.split(TOPIC, upper).await.unwrap();
-        admin.merge(TOPIC, upper + 1, upper + 2).await.unwrap();
+    // Segment 0 has the lowest id, and one of the latest batches.
+    for (round, whole) in (0..260).map(|round| 1 + 3 * round).chain([0, 781]).enumerate() {
+        let first_child = 2 + 3 * round as u32;
+        retry(&mut raw, whole).await.expect("stored");
+        admin.split(TOPIC, whole).await.unwrap();
+        admin.merge(TOPIC, first_child, first_child + 1).await.unwrap();
         admin.trim_topic(TOPIC).await.unwrap();
     }
-    // It has the lowest id, and the latest batch.
-    retry(&mut raw, 0).await.expect("stored");
-    admin.split(TOPIC, 0).await.unwrap();
-    admin.trim_topic(TOPIC).await.unwrap();
     server.crash().await;
     let mut raw = Raw::producer(&server).await;
     retry(&mut raw, 1).await.assert_error("sealed", "segment 1");

@@ -3,14 +3,19 @@
 
 /// The most messages that it asks to have buffered.
 pub const MOST_BUFFERED: usize = 16_384;
+/// A longer wait is taken for an empty subscription, and not for a slow link or disk.
+const LONGEST_ROUND_TRIP_TICKS: u32 = 10;
 
 #[derive(Default)]
 pub struct Demand {
     /// Asked for and not yet offered. Below zero if an offer crossed a cancellation.
     asked: i64,
-    /// Half of what the application takes in one tick.
+    /// Half of what the application takes in one tick of its own time.
     window: usize,
     handed_this_tick: usize,
+    /// The same, but carried over the ticks that it spends waiting for the server.
+    pace: usize,
+    ticks_without: u32,
     /// Whether the application's last look found nothing.
     pub is_starved: bool,
 }
@@ -23,7 +28,8 @@ impl Demand {
     #[inline]
     pub fn handed_out(&mut self) {
         self.handed_this_tick += 1;
-        self.window = self.window.max(self.handed_this_tick / 2).min(MOST_BUFFERED);
+        self.pace += 1;
+        self.window = self.window.max(self.pace / 2).min(MOST_BUFFERED);
     }
 
     pub fn offered(&mut self, messages: u64) {
@@ -31,8 +37,15 @@ impl Demand {
     }
 
     /// Returns how many messages the application took since the last tick.
-    pub fn tick(&mut self) -> usize {
-        self.window = (self.window / 4).max(self.handed_this_tick / 2).min(MOST_BUFFERED);
+    ///
+    /// If waiting counted against its pace, a slow link would keep it at one message a round trip.
+    pub fn tick(&mut self, is_waiting: bool) -> usize {
+        self.ticks_without =
+            if self.handed_this_tick > 0 { 0 } else { self.ticks_without.saturating_add(1) };
+        if !is_waiting || self.ticks_without > LONGEST_ROUND_TRIP_TICKS {
+            self.window = (self.window / 4).max(self.handed_this_tick / 2).min(MOST_BUFFERED);
+            self.pace = 0;
+        }
         std::mem::take(&mut self.handed_this_tick)
     }
 
@@ -61,5 +74,40 @@ impl Demand {
     /// The connection is gone, and what was asked with it.
     pub fn reset(&mut self) {
         self.asked = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The application takes all that it asked for as soon as it comes, and then waits.
+    fn round_trip(demand: &mut Demand, ticks: u32) -> i32 {
+        demand.is_starved = true;
+        let asked = demand.take_change(0);
+        (0..ticks).for_each(|_| _ = demand.tick(true));
+        demand.offered(asked as u64);
+        (0..asked).for_each(|_| demand.handed_out());
+        asked
+    }
+
+    #[test]
+    fn a_fast_application_gets_ever_more_over_a_slow_link_until_it_is_busy_or_idle() {
+        for (is_waiting, ticks) in [(false, 9), (true, 20)] {
+            let mut demand = Demand::default();
+            let last = (0..30).map(|_| round_trip(&mut demand, 3)).last();
+            assert_eq!(last, Some(MOST_BUFFERED as i32));
+            (0..ticks).for_each(|_| _ = demand.tick(is_waiting));
+            assert_eq!(demand.window(), 0);
+        }
+    }
+
+    #[test]
+    fn a_slow_application_gets_one_at_a_time_however_long_it_waits() {
+        let mut demand = Demand::default();
+        for _ in 0..30 {
+            assert_eq!(round_trip(&mut demand, 3), 1);
+            demand.tick(false);
+        }
     }
 }

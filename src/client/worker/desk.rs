@@ -249,8 +249,9 @@ impl Desk {
             self.buffer.open_gates(|(generation, _)| !self.topics.contains_key(&generation));
             self.wake();
         }
-        let handed = self.demand.tick();
         let is_waited_for = self.demand.is_starved || self.confirming.is_some();
+        let has_nothing = self.demand.is_starved && self.buffer.len() == 0;
+        let handed = self.demand.tick(has_nothing || self.confirming.is_some());
         if self.confirming.as_ref().is_some_and(|(_, take)| take.slot.get().is_some()) {
             self.woken_at.get_or_insert(now);
         }

@@ -121,6 +121,8 @@ async fn a_removal_that_never_reaches_the_disk_is_answered_with_an_error() {
     peer.call(REGISTER, register("a", 1, 0), REGISTERED).await;
     server.disk.fail_after(0);
     peer.write(&[7, 8].map(|request_id| frame(LEAVE, pair(request_id, 1), &[])).concat()).await;
+    // The answer takes 30 s, and the first ping can come later than a peer waits for a frame.
+    tokio::time::sleep(std::time::Duration::from_secs(15)).await;
     for request_id in [7, 8] {
         let refusal = peer.expect(ERROR).await;
         assert_eq!(refusal.get_number(1), Some(request_id));

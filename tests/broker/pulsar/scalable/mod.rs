@@ -64,46 +64,67 @@ struct Received {
     id: Proto,
 }
 
-/// Registered as consumer 1. It keeps a consumer on each assigned segment, under the segment's id.
+/// A segment's first consumer has its id, and each later one this much more.
+const ID_STEP: u64 = 1000;
+
+/// Registered as consumer 1. It keeps a consumer on each assigned segment.
 struct Member {
     peer: Peer,
     name: String,
     segments: BTreeMap<u64, String>,
+    /// Each segment's latest consumer. Like a real client, it uses no id twice.
+    consumers: BTreeMap<u64, u64>,
 }
 
 impl Member {
     async fn join(server: &Server, name: &str) -> Self {
         let mut peer = Peer::connect(server).await;
         let answer = peer.call(REGISTER, register(name, 1, 0), REGISTERED).await;
-        let mut member = Self { peer, name: name.into(), segments: BTreeMap::new() };
+        let mut member =
+            Self { peer, name: name.into(), segments: BTreeMap::new(), consumers: BTreeMap::new() };
         member.follow(assigned(answer.get_bytes(4))).await;
         member
     }
 
     async fn follow(&mut self, segments: BTreeMap<u64, String>) {
         for id in self.segments.keys().filter(|id| !segments.contains_key(id)) {
-            self.peer.send(CLOSE_CONSUMER, pair(*id, 0)).await;
+            self.peer.send(CLOSE_CONSUMER, pair(self.consumers[id], 0)).await;
         }
-        for (id, topic) in segments.iter().filter(|(id, _)| !self.segments.contains_key(id)) {
-            let name = format!("{}-seg-{id}", self.name);
-            self.peer.send(SUBSCRIBE, subscribe(topic, 0, *id).bytes(6, name)).await;
-            self.peer.send(FLOW, pair(*id, 1 << 20)).await;
+        let before = std::mem::replace(&mut self.segments, segments);
+        for id in Vec::from_iter(self.segments.keys().copied()) {
+            if !before.contains_key(&id) {
+                self.subscribe(id).await;
+            }
         }
-        self.segments = segments;
+    }
+
+    async fn subscribe(&mut self, segment: u64) {
+        let id = *self.consumers.entry(segment).and_modify(|id| *id += ID_STEP).or_insert(segment);
+        let name = format!("{}-seg-{segment}", self.name);
+        self.peer.send(SUBSCRIBE, subscribe(&self.segments[&segment], 0, id).bytes(6, name)).await;
+        self.peer.send(FLOW, pair(id, 1 << 20)).await;
+    }
+
+    /// The segment of the consumer that `body` names, unless that one is closed.
+    fn open_segment(&self, body: &Proto) -> Option<u64> {
+        let id = body.get_number(1).unwrap();
+        let segment = id % ID_STEP;
+        (self.segments.contains_key(&segment) && self.consumers[&segment] == id).then_some(segment)
     }
 
     /// Handles one frame.
     async fn step(&mut self) -> Option<Received> {
         match self.peer.answer().await {
             (MESSAGE, body, entry) => {
-                let (segment, id) = (body.get_number(1).unwrap(), body.get_bytes(2).unwrap());
-                let received = Received { number: number_in(&entry), segment, id };
-                return self.segments.contains_key(&segment).then_some(received);
+                let (segment, id) = (self.open_segment(&body)?, body.get_bytes(2).unwrap());
+                return Some(Received { number: number_in(&entry), segment, id });
             }
             (ASSIGNMENT, body, _) => self.follow(assigned(body.get_bytes(2))).await,
             (SUCCESS, ..) => {}
-            // The assignment had changed again, and that is on its way.
-            (ERROR, body, _) if body.get_number(2) == Some(CONSUMER_BUSY) => {}
+            // The assignment has changed again, or the segment's last consumer is still closing.
+            (ERROR, body, _) if body.get_number(2) == Some(CONSUMER_BUSY) => {
+                self.subscribe(self.open_segment(&body)?).await;
+            }
             (kind, body, _) => panic!("command {kind}: {}", body.0.escape_ascii()),
         }
         None
@@ -136,7 +157,7 @@ impl Member {
     }
 
     async fn ack_through(&mut self, message: &Received) {
-        self.peer.send(ACK, pair(message.segment, 1).bytes(3, &message.id)).await;
+        self.peer.send(ACK, pair(self.consumers[&message.segment], 1).bytes(3, &message.id)).await;
     }
 
     /// Sends command 82, and returns the type of its answer.

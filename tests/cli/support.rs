@@ -164,13 +164,13 @@ impl Server {
     /// Stops it with `signal`, and starts it again on the same address and data.
     pub fn restart(mut self, signal: Signal) -> Self {
         self.process.stop(signal);
-        self.start_again()
-    }
-
-    /// The same, once it has stopped.
-    pub fn start_again(self) -> Self {
         let flags = format!("--listen {}", self.address());
         Self::launch(self.dir, &flags, &[])
+    }
+
+    /// Starts it on the same data once it has stopped. Another socket may have its port by now.
+    pub fn start_again(self) -> Self {
+        Self::launch(self.dir, "--listen 127.0.0.1:0", &[])
     }
 
     pub fn address(&self) -> &str {

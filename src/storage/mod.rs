@@ -1,9 +1,14 @@
 //! Durable storage for a region.
 
 mod clock;
+mod codec;
 mod courtesy;
 mod data_dir;
 mod disk;
+mod lru;
+mod meter;
+mod outcome;
+mod recent;
 mod store;
 mod wal;
 

@@ -162,7 +162,8 @@ pub enum StoreError {
 }
 
 /// Hears a commit's outcome. It runs on the store's own thread, so it must only pass a message
-/// on. It may call [`Store::extent`]. Success carries the sequence of the first append, if any.
+/// on. It may call [`Store::extent`]. Success carries the sequence that its first append has, or
+/// would have had.
 pub type OnCommit = Box<dyn FnOnce(Result<u64, StoreError>) + Send>;
 
 /// A region's state records, in key order.
@@ -194,8 +195,8 @@ pub trait Store: Send + Sync + 'static {
     /// Queues `changes` to be stored atomically, after every commit queued before. Never blocks.
     ///
     /// `done` is called exactly once, in commit order, when the changes would survive power loss
-    /// and reads show them. With no changes nothing is written, and `done` tells when all earlier
-    /// commits are durable. Once one commit fails, all later ones do.
+    /// and reads show them. With no changes, `done` tells when all earlier commits are durable and
+    /// the region is still this store's. Once one commit fails, all later ones do.
     fn commit(&self, changes: Vec<Change>, done: OnCommit);
 
     /// Consecutive durable batches, from the one that [`Target::Offset`] finds for `offset`.
@@ -224,7 +225,8 @@ pub trait Store: Send + Sync + 'static {
     fn hole_at(&self, segment: SegmentKey, offset: u64) -> Option<Range<u64>>;
 
     /// The first step of a snapshot, so that those of several stores can show one instant. Blocks.
-    fn freeze(&self) -> Frozen<'_>;
+    /// `None` from a store that has no files to copy.
+    fn freeze(&self) -> Option<Frozen<'_>>;
 
     /// False while the disk is down to the reserve that is kept for everything but appends.
     /// Cheap enough to ask for each batch.

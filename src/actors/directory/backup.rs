@@ -8,7 +8,7 @@ use actix::{ActorFutureExt, AsyncContext, Context, Handler, WrapFuture};
 use super::Directory;
 use crate::actors::records::{Key, RegionRecord};
 use crate::actors::request::{Call, requests};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::names::RegionName;
 use crate::storage::{DataDir, Snapshot, SnapshotPart, StateMap, Store};
 
@@ -25,14 +25,17 @@ pub struct Backup {
 impl Backup {
     /// All stores stand still together. Otherwise the copy could hold an acknowledgement in one
     /// region without the publish in another that was confirmed before it.
-    fn take(stores: Vec<(RegionName, Arc<dyn Store>)>) -> Self {
+    fn take(stores: Vec<(RegionName, Arc<dyn Store>)>) -> Result<Self> {
         let names: Vec<_> = stores.iter().map(|(name, _)| name.clone()).collect();
-        let frozen: Vec<_> = stores.iter().map(|(_, store)| store.freeze()).collect();
+        let frozen: Option<Vec<_>> = stores.iter().map(|(_, store)| store.freeze()).collect();
+        let frozen = frozen.ok_or_else(|| {
+            Error::invalid("a cluster has no files to back up: its data is in its bucket")
+        })?;
         let snapshots = frozen.into_iter().map(|take| take());
         let mut regions: VecDeque<_> = names.iter().cloned().zip(snapshots).collect();
         let default = regions.iter_mut().filter(|(name, _)| *name == RegionName::default());
         default.for_each(|(_, snapshot)| bring_inside(snapshot.state_mut(), &names));
-        Self { regions, version: Some(DataDir::version_file()) }
+        Ok(Self { regions, version: Some(DataDir::version_file()) })
     }
 
     pub fn bytes_left(&self) -> u64 {
@@ -67,7 +70,7 @@ impl Handler<Call<TakeBackup>> for Directory {
         let staying = self.regions.iter().filter(|(_, entry)| !entry.is_leaving);
         let stores = staying.map(|(name, _)| Ok((name.clone(), Arc::clone(self.store(name)?))));
         let (stores, env) = (stores.collect::<Result<_>>(), Arc::clone(&self.env));
-        let taken = async move { env.blocking(|| stores.map(Backup::take)).await };
+        let taken = async move { env.blocking(|| stores.and_then(Backup::take)).await };
         ctx.wait(taken.into_actor(self).map(|backup, _, _| reply.send(backup)));
     }
 }

@@ -158,8 +158,8 @@ impl Store for Wal {
         self.shared.catalog.lock().segments.get(&segment)?.hole_at(offset)
     }
 
-    fn freeze(&self) -> Frozen<'_> {
-        snapshot::freeze(&self.shared)
+    fn freeze(&self) -> Option<Frozen<'_>> {
+        Some(snapshot::freeze(&self.shared))
     }
 
     fn has_room(&self) -> bool {

@@ -6,18 +6,19 @@ use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
 use std::{fmt, io};
 
-use futures_util::future::BoxFuture;
 use parking_lot::{Condvar, Mutex};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::WalOptions;
 use super::catalog::Catalog;
 use super::dir::RegionDir;
-use super::read::{Chunks, OpenFiles, Readers, Recent};
+use super::read::{Chunks, OpenFiles, Readers};
 use super::space::Space;
 use super::state::StateMap;
-use super::write::{Meter, Queue, Spare};
+use super::write::{Queue, Spare};
+use crate::storage::meter::Meter;
+use crate::storage::outcome::Outcome;
+use crate::storage::recent::Recent;
 use crate::storage::store::{Extent, SegmentKey, StoreError};
 
 pub struct Shared {
@@ -151,30 +152,5 @@ impl Bell {
         }
         state.rung = false;
         !state.dismissed
-    }
-}
-
-/// A value that is set once, and that futures on any runtime can wait for.
-pub struct Outcome<T>(watch::Sender<Option<T>>);
-
-impl<T> Default for Outcome<T> {
-    fn default() -> Self {
-        Self(watch::Sender::new(None))
-    }
-}
-
-impl<T: Clone + Send + Sync + 'static> Outcome<T> {
-    /// Only the first value counts.
-    pub fn set(&self, value: T) {
-        self.0.send_modify(|slot| _ = slot.get_or_insert(value));
-    }
-
-    pub fn get(&self) -> BoxFuture<'static, T> {
-        let sender = self.0.clone();
-        Box::pin(async move {
-            let mut receiver = sender.subscribe();
-            let value = receiver.wait_for(Option::is_some).await.ok().and_then(|set| set.clone());
-            value.expect("the future keeps a sender, so the wait ends only with a value")
-        })
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::VERSION;
-use super::codec::{self, Cursor};
 use super::frame::FIRST_FRAME;
 use super::runs::Reach;
+use crate::storage::codec::{self, Cursor};
 use crate::storage::store::{Boundary, Extent, StateRecords};
 use crate::storage::wal::catalog::{
     DataFile, HOLE, Head, LARGEST_NUMBER, Piece, Segment, Snapshot,

@@ -7,8 +7,8 @@ use crc_fast::{CrcAlgorithm, Digest};
 
 use super::VERSION;
 use super::aligned::{AlignedBuffer, BLOCK_SIZE, round_up};
-use super::codec::{self, CHECKSUM_SIZE, Cursor, checksum, join};
 use super::record::Record;
+use crate::storage::codec::{self, CHECKSUM_SIZE, Cursor, checksum, join};
 use crate::storage::disk::{BLOCK, DiskFile};
 
 const MAGIC: &[u8; 8] = b"BRAIDWAL";

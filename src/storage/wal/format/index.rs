@@ -4,8 +4,8 @@
 
 use std::io;
 
-use super::codec::{self, Cursor};
 use super::runs::{FileRuns, Reach, Run};
+use crate::storage::codec::{self, Cursor};
 use crate::storage::disk::DiskFile;
 use crate::storage::store::SegmentKey;
 

@@ -2,7 +2,6 @@
 
 pub mod aligned;
 pub mod checkpoint;
-mod codec;
 pub mod frame;
 pub mod index;
 pub mod record;

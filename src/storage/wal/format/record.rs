@@ -1,7 +1,7 @@
 //! Records: the changes of a commit, as a frame holds them.
 
-use super::codec::{CHECKSUM_SIZE, Cursor, checksum, join};
 use crate::model::ids::TopicId;
+use crate::storage::codec::{CHECKSUM_SIZE, Cursor, checksum, join};
 use crate::storage::store::{Boundary, SegmentKey, StoredBatch};
 
 const APPEND: u8 = 1;

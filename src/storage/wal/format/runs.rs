@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::codec::{self, Cursor};
 use super::record::{APPEND_HEADER_SIZE, Append};
+use crate::storage::codec::{self, Cursor};
 use crate::storage::store::{Boundary, SegmentKey, Target};
 
 /// A run takes no batch beyond this many bytes of entries, which bounds a search within it.

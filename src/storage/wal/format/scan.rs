@@ -5,10 +5,10 @@ use std::io;
 use crc_fast::{CrcAlgorithm, checksum_combine};
 
 use super::aligned::{AlignedBuffer, BLOCK_SIZE, round_up};
-use super::codec::{self, CHECKSUM_SIZE};
 use super::frame::{FIRST_FRAME, FRAME_HEADER_SIZE, FrameHeader};
 use super::record::Record;
 use super::runs::FileRuns;
+use crate::storage::codec::{self, CHECKSUM_SIZE};
 use crate::storage::disk::DiskFile;
 
 /// Small enough to come and go without raising an idle server's memory by much.

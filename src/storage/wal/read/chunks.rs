@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::leading;
-use super::lru::Lru;
 use crate::model::batch::Batch;
+use crate::storage::lru::Lru;
+use crate::storage::recent::leading;
 use crate::storage::store::{SegmentKey, StoredBatch};
 
 /// A chunk's slot in the cache, and its allocations' own.

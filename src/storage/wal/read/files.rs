@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::lru::Lru;
 use crate::storage::disk::{DiskFile, OpenMode};
+use crate::storage::lru::Lru;
 use crate::storage::wal::dir::{FileId, Name, RegionDir};
 use crate::storage::wal::format::index::{self, PageRef};
 use crate::storage::wal::format::runs::Run;

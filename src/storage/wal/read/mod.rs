@@ -4,11 +4,9 @@ mod ahead;
 mod chunks;
 mod fetch;
 mod files;
-mod lru;
 mod plan;
 mod pool;
 mod readers;
-mod recent;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -22,7 +20,6 @@ pub use chunks::Chunks;
 pub use fetch::{Fetcher, check_record};
 pub use files::OpenFiles;
 pub use readers::Readers;
-pub use recent::Recent;
 
 pub fn read(
     shared: &Arc<Shared>,
@@ -52,23 +49,4 @@ pub fn locate(
         Some(located) => Box::pin(ready(Ok(located))),
         None => Readers::locate(shared, segment, target),
     }
-}
-
-/// Copies of `batches` from the first on, while they are consecutive and fit in `max_bytes`.
-fn leading<'a>(
-    batches: impl Iterator<Item = &'a StoredBatch>,
-    max_bytes: usize,
-) -> Vec<StoredBatch> {
-    let (mut taken, mut size) = (Vec::<StoredBatch>::new(), 0);
-    for stored in batches {
-        size += stored.batch.size();
-        if taken
-            .last()
-            .is_some_and(|last| size > max_bytes || last.end_offset() != stored.start.offset)
-        {
-            break;
-        }
-        taken.push(stored.clone());
-    }
-    taken
 }

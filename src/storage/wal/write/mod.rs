@@ -2,14 +2,12 @@
 
 mod linger;
 mod log_file;
-mod meter;
 mod queue;
 mod spare;
 mod stamp;
 mod writer;
 
 pub use log_file::LogFile;
-pub use meter::Meter;
 pub use queue::{Commit, Queue};
 pub use spare::{Spare, prepare_spares};
 pub use writer::Writer;

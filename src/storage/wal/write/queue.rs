@@ -7,9 +7,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::{Condvar, Mutex};
 use tokio::time::Instant;
 
+use crate::storage::outcome::Outcome;
 use crate::storage::store::{Change, OnCommit, StoreError};
 use crate::storage::wal::format::record::APPEND_HEADER_SIZE;
-use crate::storage::wal::shared::Outcome;
 
 pub struct Commit {
     pub changes: Vec<Change>,

@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 
-use super::leading;
 use crate::storage::store::{SegmentKey, StoredBatch};
 
 /// What a batch costs beyond its bytes: its place in two queues that may be half empty, the
@@ -71,6 +70,25 @@ impl Recent {
             batches.shrink_to(2 * batches.len());
         }
     }
+}
+
+/// Copies of `batches` from the first on, while they are consecutive and fit in `max_bytes`.
+pub fn leading<'a>(
+    batches: impl Iterator<Item = &'a StoredBatch>,
+    max_bytes: usize,
+) -> Vec<StoredBatch> {
+    let (mut taken, mut size) = (Vec::<StoredBatch>::new(), 0);
+    for stored in batches {
+        size += stored.batch.size();
+        if taken
+            .last()
+            .is_some_and(|last| size > max_bytes || last.end_offset() != stored.start.offset)
+        {
+            break;
+        }
+        taken.push(stored.clone());
+    }
+    taken
 }
 
 fn cost(stored: &StoredBatch) -> usize {

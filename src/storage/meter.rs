@@ -1,4 +1,4 @@
-//! How long the log's syncs take, and how fast it grows. It is touched once for each sync.
+//! How long a store's syncs take, and how fast it grows. It is touched once for each sync.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -53,6 +53,11 @@ mod storage;
 #[cfg(feature = "server")]
 pub mod text;
 
+#[cfg(feature = "cluster")]
+pub use self::storage::BucketConfig;
+#[cfg(feature = "cluster")]
+#[doc(hidden)]
+pub use self::storage::{Bucket, BucketError, BucketOptions, BucketStore};
 #[cfg(feature = "server")]
 pub use self::{
     actors::{LostMessages, RegionCheck},

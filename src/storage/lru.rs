@@ -22,6 +22,11 @@ impl<K: Ord + Copy, V: Clone> Lru<K, V> {
         Self { capacity, cost: 0, clock: 0, entries: BTreeMap::new(), by_last_use: BTreeMap::new() }
     }
 
+    #[cfg(feature = "cluster")]
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn get(&mut self, key: K) -> Option<V> {
         self.last_in(key..=key)
     }

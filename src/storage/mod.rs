@@ -1,7 +1,11 @@
 //! Durable storage for a region.
 
+#[cfg(feature = "cluster")]
+mod bucket;
 mod clock;
 mod codec;
+#[cfg(test)]
+mod conformance;
 mod courtesy;
 mod data_dir;
 mod disk;
@@ -12,6 +16,8 @@ mod recent;
 mod store;
 mod wal;
 
+#[cfg(feature = "cluster")]
+pub use bucket::{Bucket, BucketConfig, BucketError, BucketOptions, BucketStore};
 pub use clock::Clock;
 pub use courtesy::Courtesy;
 pub use data_dir::DataDir;

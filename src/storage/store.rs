@@ -21,6 +21,16 @@ pub struct SegmentKey {
     pub segment: SegmentId,
 }
 
+impl SegmentKey {
+    /// Says that `what` breaks its contract, since the segment ends at `end`.
+    pub(super) fn misplaced(self, what: &str, offset: u64, end: Boundary) -> String {
+        format!(
+            "{what} names offset {offset} of segment {} in topic {}, which ends at {}",
+            self.segment, self.topic.0, end.offset
+        )
+    }
+}
+
 /// One part of a commit.
 #[derive(Clone, Debug)]
 pub enum Change {

@@ -28,7 +28,7 @@ fn a_snapshot_outlasts_trims_and_moves_and_then_gives_its_space_back() {
         region.commit(vec![region.model.append(1, 2_000), put("file", &file.to_string())]);
         region.fill_file(2, file);
     }
-    let (snapshot, then) = (region.wal.freeze().unwrap()(), region.model.clone());
+    let (snapshot, then) = (region.store.freeze().unwrap()(), region.model.clone());
 
     region.commit(vec![region.model.trim(2, usize::MAX), put("file", "later")]);
     wait_until("batches are moved", || !names(&disk, ".pack").is_empty());
@@ -44,7 +44,7 @@ fn a_snapshot_outlasts_trims_and_moves_and_then_gives_its_space_back() {
     Region::open(&copied.power_loss(), &restored.model);
 
     wait_until("the pinned files are gone", || !names(&disk, ".wal").contains(&log_name(1)));
-    Region::open(&copy(region.wal.freeze().unwrap()()), &region.model);
+    Region::open(&copy(region.store.freeze().unwrap()()), &region.model);
     Region::open(&disk.power_loss(), &region.model);
 }
 
@@ -62,7 +62,7 @@ fn a_snapshot_among_commits_holds_all_confirmed_ones_and_only_whole_ones() {
             ])
         };
         let pending: Vec<_> = (0..20).map(&mut send).collect();
-        let copied = copy(region.wal.freeze().unwrap()());
+        let copied = copy(region.store.freeze().unwrap()());
         Region::recovered(open(&copied).unwrap(), &region.model, confirmed).close();
         pending.into_iter().for_each(|commit| commit.outcome().unwrap());
     }
@@ -72,7 +72,7 @@ fn a_snapshot_among_commits_holds_all_confirmed_ones_and_only_whole_ones() {
 fn a_snapshot_fails_once_its_store_has_closed() {
     let mut region = Region::create(&SimulatedDisk::new(1));
     region.append(1, 100);
-    let mut snapshot = region.wal.freeze().unwrap()();
+    let mut snapshot = region.store.freeze().unwrap()();
     region.close();
     let parts = std::iter::from_fn(|| snapshot.next_part(BLOCK).transpose());
     assert_eq!(parts.take(10).find_map(Result::err), Some(StoreError::Fenced));

@@ -4,8 +4,6 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-
 use super::harness::*;
 use crate::storage::disk::write_file;
 use crate::storage::*;
@@ -18,16 +16,12 @@ fn started(disk: &SimulatedDisk) -> Region {
     region
 }
 
-fn is_unknown(outcome: Result<(), StoreError>) -> bool {
-    matches!(outcome, Err(StoreError::OutcomeUnknown(_)))
-}
-
 #[test]
 fn commits_wait_for_their_sync_and_share_the_next() {
     let disk = SimulatedDisk::new(1);
     let mut region = started(&disk);
     region.wait_for_mark();
-    let before = region.wal.extent(key(1));
+    let before = region.store.extent(key(1));
     disk.hold_syncs();
     let first = region.send(vec![region.model.append(1, 100)]);
     wait_until("the first commit is being synced", || disk.waiting_syncs() == 1);
@@ -36,7 +30,7 @@ fn commits_wait_for_their_sync_and_share_the_next() {
         let append = vec![region.model.append(1, 10)];
         let changes = if number % 2 == 0 { region.model.commit(append) } else { Vec::new() };
         let (sender, disk) = (sender.clone(), disk.clone());
-        region.wal.commit(
+        region.store.commit(
             changes,
             Box::new(move |outcome| {
                 _ = sender.send((number, outcome.map(drop), disk.operations()))
@@ -44,8 +38,8 @@ fn commits_wait_for_their_sync_and_share_the_next() {
         );
     }
     assert!(first.0.try_recv().is_err() && answers.try_recv().is_err());
-    assert_eq!(region.wal.extent(key(1)), before);
-    assert_eq!(wait(region.wal.read(key(1), before.end.offset, 1 << 20)), Ok(Vec::new()));
+    assert_eq!(region.store.extent(key(1)), before);
+    assert_eq!(wait(region.store.read(key(1), before.end.offset, 1 << 20)), Ok(Vec::new()));
 
     let operations = disk.operations();
     disk.release_syncs();
@@ -62,18 +56,9 @@ fn an_idle_store_leaves_the_disk_alone_even_for_an_empty_commit() {
     let region = started(&disk);
     region.wait_for_mark();
     let operations = disk.operations();
-    Pending::send(&region.wal, Vec::new()).outcome().unwrap();
+    Pending::send(&*region.store, Vec::new()).outcome().unwrap();
     std::thread::sleep(Duration::from_millis(600));
     assert_eq!(disk.operations(), operations);
-}
-
-#[test]
-fn a_callback_sees_its_own_commit() {
-    let region = Region::create(&SimulatedDisk::new(1));
-    let (wal, (sender, seen)) = (region.wal.clone(), mpsc::channel());
-    let done = Box::new(move |_| _ = sender.send(wal.extent(key(1)).end.offset));
-    region.wal.commit(vec![region.model.append(1, 100)], done);
-    assert_eq!(seen.recv_timeout(PATIENCE), Ok(1));
 }
 
 #[test]
@@ -98,7 +83,7 @@ fn a_failed_write_or_sync_confirms_nothing_and_is_never_vouched_for() {
         let change = if is_append { region.model.append(1, 9_000) } else { put("ack", "7") };
         assert!(is_unknown(region.send(vec![change]).outcome()));
         assert!(is_unknown(region.send(vec![put("ack", "8")]).outcome()));
-        assert!(is_unknown(Err(wait(region.wal.stopped()))));
+        assert!(is_unknown(Err(wait(region.store.stopped()))));
 
         // The same process opens it again, so the page cache still shows the failed write.
         let mut region = Region::recovered(open(&disk).unwrap(), &region.model, 1);
@@ -133,43 +118,11 @@ fn recovery_makes_a_tail_durable_before_it_serves_it() {
 }
 
 #[test]
-fn a_change_that_breaks_its_contract_fails_the_store_and_spoils_nothing() {
-    let past_the_end = Boundary { offset: 9, bytes: 9 };
-    for change in [
-        Change::Append { segment: key(1), offset: 9, batch: batch(9, 10) },
-        Change::Trim { segment: key(1), start: past_the_end },
-    ] {
-        let disk = SimulatedDisk::new(1);
-        let region = started(&disk);
-        assert!(is_unknown(Pending::send(&region.wal, vec![change]).outcome()));
-        Region::open(&disk, &region.model);
-    }
-}
-
-#[test]
-fn close_finishes_queued_commits_and_fences_later_ones_in_order() {
-    let disk = SimulatedDisk::new(1);
-    let mut region = started(&disk);
-    disk.hold_syncs();
-    let queued = region.send(vec![region.model.append(1, 100)]);
-    let closed = region.wal.close();
-    let late = Pending::send(&region.wal, vec![put("late", "")]);
-    assert_eq!(region.wal.stopped().now_or_never(), Some(StoreError::Fenced));
-    assert!(late.0.try_recv().is_err());
-    disk.release_syncs();
-    assert_eq!((queued.outcome(), late.outcome()), (Ok(()), Err(StoreError::Fenced)));
-    assert_eq!((wait(closed), wait(region.wal.close())), (Ok(()), Ok(())));
-    assert_eq!(Pending::send(&region.wal, Vec::new()).outcome(), Err(StoreError::Fenced));
-    assert_eq!(wait(region.wal.read(key(1), 0, 1)), Err(StoreError::Fenced));
-    Region::open(&disk, &region.model);
-}
-
-#[test]
 fn dropping_the_store_ends_its_threads() {
     let mut region = started(&SimulatedDisk::new(1));
     region.append(1, 100_000);
     region.check();
-    let shared = Arc::downgrade(&region.wal.shared);
+    let shared = Arc::downgrade(&region.store.shared);
     drop(region);
     wait_until("no thread holds the store", || shared.strong_count() == 0);
 }
@@ -177,7 +130,7 @@ fn dropping_the_store_ends_its_threads() {
 #[test]
 fn a_panic_on_any_thread_fails_the_store() {
     let triggers: [fn(&HookedDisk, &mut Region); 4] = [
-        |_, region| region.wal.commit(Vec::new(), Box::new(|_| panic!("in a callback"))),
+        |_, region| region.store.commit(Vec::new(), Box::new(|_| panic!("in a callback"))),
         |disk, region| {
             disk.before(".wal.tmp", || panic!("in the preparer"));
             region.append(1, 600_000);
@@ -190,16 +143,16 @@ fn a_panic_on_any_thread_fails_the_store() {
         |disk, region| {
             region.append(1, 100_000);
             disk.before(".wal", || panic!("in a reader"));
-            assert!(wait(region.wal.read(key(1), 0, 1)).is_err());
+            assert!(wait(region.store.read(key(1), 0, 1)).is_err());
         },
     ];
     for trigger in triggers {
         let disk = HookedDisk::new(SimulatedDisk::new(1));
         let mut region = Region::create(&disk);
         trigger(&disk, &mut region);
-        assert!(wait(region.wal.stopped()).to_string().contains("panicked: in "));
-        assert!(is_unknown(Pending::send(&region.wal, Vec::new()).outcome()));
-        assert!(is_unknown(wait(region.wal.close())));
+        assert!(wait(region.store.stopped()).to_string().contains("panicked: in "));
+        assert!(is_unknown(Pending::send(&*region.store, Vec::new()).outcome()));
+        assert!(is_unknown(wait(region.store.close())));
         Region::recovered(open(&disk.inner).unwrap(), &region.model, 0);
     }
 }
@@ -229,7 +182,7 @@ fn destroy_removes_only_the_regions_own_files() {
     let disk = disk.power_loss();
     assert_eq!(names(&disk, ""), foreign);
     assert!(open(&disk).is_err());
-    assert_eq!(Region::create(&disk).wal.extent(key(1)), Extent::default());
+    assert_eq!(Region::create(&disk).store.extent(key(1)), Extent::default());
 }
 
 #[test]

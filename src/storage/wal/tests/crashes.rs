@@ -4,11 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 
-use bytes::Bytes;
 use fastrand::Rng;
 
 use super::harness::*;
-use super::model::Model;
+use crate::storage::conformance::model::random_changes;
 use crate::storage::*;
 
 /// Runs `test` on every `LANES`th number in each of several threads, until it gives false. The
@@ -28,34 +27,6 @@ fn sweep(test: impl Fn(u64) -> bool + Sync) {
             });
         }
     });
-}
-
-fn random_changes(rng: &mut Rng, model: &Model, topics: &mut [u64; 5]) -> Vec<Change> {
-    let slot = rng.usize(..topics.len());
-    let topic = topics[slot];
-    let name = format!("{}/{}", rng.u8(..3), rng.u8(..4));
-    let mut changes = match rng.u8(..100) {
-        // The first slot's batches are large and die young, which leaves sparse files to move.
-        0..25 => vec![
-            model.trim(topics[0], rng.usize(..4)),
-            model.append(topics[0], rng.usize(..400_000)),
-        ],
-        25..65 => vec![model.append(topic, rng.usize(..3_000))],
-        65..75 => topics.iter().map(|topic| model.append(*topic, rng.usize(..200))).collect(),
-        75..83 => vec![model.trim(topic, rng.usize(..6))],
-        83..85 => {
-            topics[slot] += topics.len() as u64;
-            vec![Change::Drop { segment: key(topic) }]
-        }
-        85..90 => vec![Change::Delete { key: Bytes::from(name.clone()) }],
-        90..93 => vec![Change::DeletePrefix { prefix: Bytes::from(name[..2].to_owned()) }],
-        _ => Vec::new(),
-    };
-    if rng.bool() {
-        changes
-            .push(put(&format!("{}/{}", rng.u8(..3), rng.u8(..4)), &name.repeat(rng.usize(..9))));
-    }
-    changes
 }
 
 #[test]
@@ -86,7 +57,7 @@ fn the_store_agrees_with_its_model_through_restarts_and_power_loss() {
                     region.close()
                 }
                 _ => {
-                    drop(region.wal);
+                    drop(region.store);
                     region.model
                 }
             };
@@ -114,7 +85,7 @@ fn live_through_a_move(disk: &SimulatedDisk, region: &mut Region) -> usize {
         commit(region, vec![region.model.trim(1, 1), region.model.append(2, 530_000)]);
         commit(region, vec![region.model.trim(2, usize::MAX)]);
     }
-    _ = wait(region.wal.close());
+    _ = wait(region.store.close());
     confirmed
 }
 

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::harness::*;
-use super::model::Model;
 use crate::storage::wal::dir::RegionDir;
 use crate::storage::wal::format::frame::{FIRST_FRAME, FrameKind, FrameWriter};
 use crate::storage::wal::format::record::{Append, Record};
@@ -177,7 +176,7 @@ fn any_file_corrupted_emptied_or_removed_gives_recovery_or_a_clear_refusal() {
         let holds_batches = name.ends_with(".wal") || name.ends_with(".pack");
         let outcome = open(&disk).and_then(|(wal, state)| {
             let model = model.as_recovered(&state, model.commits());
-            let checked = (1..=3).try_for_each(|topic| model.check_segment(&wal, topic));
+            let checked = (1..=3).try_for_each(|topic| model.check_segment(&*wal, topic));
             wait(wal.close()).and(checked)
         });
         match outcome {
@@ -222,7 +221,7 @@ fn damage_in_an_old_file_spoils_only_its_own_batch() {
         region.append(1, 1_000);
     }
     region.fill_file(2, 1);
-    let stored = wait(region.wal.read(key(1), 0, 1 << 20)).unwrap();
+    let stored = wait(region.store.read(key(1), 0, 1 << 20)).unwrap();
     let model = region.close();
     let at = position_of(&disk, &log_name(1), stored[1].batch.bytes());
 
@@ -239,7 +238,7 @@ fn damage_in_an_old_file_spoils_only_its_own_batch() {
         let read = |index: usize| wait(wal.read(key(1), stored[index].start.offset, 1 << 20));
         assert!(read(0).unwrap() == stored[..1] && read(2).unwrap() == stored[2..]);
         assert!(matches!(read(1), Err(StoreError::Damaged(why)) if why.contains(&log_name(1))));
-        model.check_segment(&wal, 2).unwrap();
+        model.check_segment(&*wal, 2).unwrap();
     }
 }
 
@@ -254,8 +253,8 @@ fn a_move_leaves_a_damaged_file_in_place() {
     flip_byte(&disk, &log_name(1), FIRST_FRAME + 500);
     region.commit(vec![Change::Drop { segment: key(2) }]);
     wait_until("the sound files are gone", || !names(&disk, ".wal").contains(&log_name(5)));
-    region.wal.shared.recent.lock().clear();
-    assert!(matches!(region.model.check_segment(&region.wal, 11), Err(StoreError::Damaged(_))));
+    region.store.shared.recent.lock().clear();
+    assert!(matches!(region.model.check_segment(&*region.store, 11), Err(StoreError::Damaged(_))));
     flip_byte(&disk, &log_name(1), FIRST_FRAME + 500);
     region.check();
 }

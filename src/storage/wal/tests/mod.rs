@@ -2,10 +2,10 @@
 
 mod backups;
 mod commits;
+mod conformance;
 mod crashes;
 mod damage;
 mod harness;
-mod model;
 mod reads;
 mod repairs;
 mod space;

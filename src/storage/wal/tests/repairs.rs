@@ -45,7 +45,7 @@ fn varied() -> (SimulatedDisk, Stored) {
         region.fill_file(2, file);
     }
     region.commit(TOPICS.map(|topic| region.model.append(topic, 2_000)).into());
-    let stored = read_all(&region.wal);
+    let stored = read_all(&region.store);
     region.close();
     (disk, stored)
 }
@@ -62,7 +62,7 @@ fn crashed() -> (SimulatedDisk, Stored) {
         );
     }
     region.wait_for_mark();
-    let stored = read_all(&region.wal);
+    let stored = read_all(&region.store);
     (disk.power_loss(), stored)
 }
 
@@ -99,7 +99,7 @@ fn assert_repairs(disk: &SimulatedDisk, before: &Stored) -> Stored {
     for segment in TOPICS.map(key) {
         let end = wal.extent(segment).end;
         let append = Change::Append { segment, offset: end.offset, batch: batch(99, 100) };
-        Pending::send(&wal, vec![append, Change::Trim { segment, start: end }]).outcome().unwrap();
+        Pending::send(&*wal, vec![append, Change::Trim { segment, start: end }]).outcome().unwrap();
     }
     assert_eq!(read_all(&open(&disk.power_loss()).unwrap().0).len(), TOPICS.len());
     lost

@@ -18,7 +18,7 @@ fn mix(region: &mut Region, files: u64) {
 
 fn fill_disk(region: &mut Region, topic: u64) {
     for _ in 0..1_000 {
-        if !region.wal.has_room() {
+        if !region.store.has_room() {
             return;
         }
         region.append(topic, 100_000);
@@ -130,14 +130,14 @@ fn a_read_whose_file_is_moved_away_starts_again() {
     let model = region.close();
 
     let (wal, _) = Wal::open(std::sync::Arc::new(disk.clone()), DIR.as_ref(), options()).unwrap();
-    let mut region = Region { wal, model };
-    let (wal, inner) = (region.wal.clone(), disk.inner.clone());
+    let mut region = Region { store: wal, model };
+    let (wal, inner) = (region.store.clone(), disk.inner.clone());
     let trim = region.model.commit(vec![region.model.trim(1, 2), region.model.trim(2, 15)]);
     disk.before("1.wal", move || {
-        Pending::send(&wal, trim).outcome().unwrap();
+        Pending::send(&*wal, trim).outcome().unwrap();
         wait_until("the file is gone", || !names(&inner, ".wal").contains(&log_name(1)));
     });
-    let batches = wait(region.wal.read(key(1), 0, 1)).unwrap();
+    let batches = wait(region.store.read(key(1), 0, 1)).unwrap();
     assert_eq!(batches[0].start, region.model.boundary(1, 0));
 }
 
@@ -145,7 +145,7 @@ fn a_read_whose_file_is_moved_away_starts_again() {
 fn readers_see_every_batch_while_files_are_moved_and_reused() {
     let mut region = Region::create(&SimulatedDisk::new(1));
     mix(&mut region, 8);
-    let (wal, model) = (region.wal.clone(), region.model.clone());
+    let (wal, model) = (region.store.clone(), region.model.clone());
     std::thread::scope(|scope| {
         let churn = scope.spawn(|| {
             for file in 9..30 {
@@ -155,7 +155,7 @@ fn readers_see_every_batch_while_files_are_moved_and_reused() {
         });
         while !churn.is_finished() {
             wal.shared.chunks.clear();
-            model.check_segment(&wal, 1).unwrap();
+            model.check_segment(&*wal, 1).unwrap();
         }
     });
 }
@@ -179,10 +179,10 @@ fn a_full_disk_still_opens_reads_and_takes_acks_trims_and_drops() {
     fill_disk(&mut region, 3);
     // This frees no whole file: room comes back only through a move.
     region.commit(vec![Change::Drop { segment: key(2) }]);
-    wait_until("there is room again", || region.wal.has_room());
+    wait_until("there is room again", || region.store.has_room());
     fill_disk(&mut region, 3);
     region.commit(vec![region.model.trim(3, usize::MAX)]);
-    wait_until("there is room again", || region.wal.has_room());
+    wait_until("there is room again", || region.store.has_room());
     Region::open(&disk.power_loss(), &region.model);
 }
 
@@ -196,10 +196,10 @@ fn a_disk_that_something_else_filled_to_the_last_byte_can_be_freed() {
     disk.set_capacity(disk.used());
 
     let mut region = Region::open(&disk, &region.model);
-    assert!(!region.wal.has_room());
+    assert!(!region.store.has_room());
     region.commit(vec![put("progress", "1")]);
     region.commit(vec![Change::Drop { segment: key(1) }, Change::Drop { segment: key(2) }]);
-    wait_until("there is room again", || region.wal.has_room());
+    wait_until("there is room again", || region.store.has_room());
     region.append(3, 100);
     Region::open(&disk, &region.close());
 }
@@ -220,13 +220,13 @@ fn room_follows_the_disk_and_counts_queued_commits() {
     let disk = SimulatedDisk::new(1);
     let mut region = Region::create(&disk);
     disk.set_capacity(2 * FILE);
-    wait_until("there is no room", || !region.wal.has_room());
+    wait_until("there is no room", || !region.store.has_room());
     disk.set_capacity(6 * FILE);
-    wait_until("there is room", || region.wal.has_room());
+    wait_until("there is room", || region.store.has_room());
 
     disk.hold_syncs();
     let mut pending = Vec::new();
-    while region.wal.has_room() {
+    while region.store.has_room() {
         assert!(pending.len() < 40, "queued commits are not counted");
         pending.push(region.send(vec![region.model.append(1, 100_000)]));
     }

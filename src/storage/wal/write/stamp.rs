@@ -70,10 +70,5 @@ impl Stamper<'_> {
 }
 
 fn misplaced(what: &str, key: SegmentKey, offset: u64, end: Boundary) -> io::Error {
-    let SegmentKey { topic, segment } = key;
-    let text = format!(
-        "{what} names offset {offset} of segment {segment} in topic {}, which ends at {}",
-        topic.0, end.offset
-    );
-    io::Error::new(io::ErrorKind::InvalidInput, text)
+    io::Error::new(io::ErrorKind::InvalidInput, key.misplaced(what, offset, end))
 }

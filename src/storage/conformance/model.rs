@@ -1,9 +1,10 @@
-//! A trivial store in memory, and the comparison of the real one with it.
+//! A trivial store in memory, and the comparison of a real one with it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use fastrand::Rng;
 
 use super::harness::{batch, key, put, wait};
 use crate::model::batch::Batch;
@@ -93,23 +94,23 @@ impl Model {
     }
 
     #[track_caller]
-    pub fn check(&self, wal: &Wal) {
+    pub fn check(&self, store: &dyn Store) {
         for segment in self.segments.keys() {
-            self.check_segment(wal, segment.topic.0).unwrap();
+            self.check_segment(store, segment.topic.0).unwrap();
         }
         let times: Vec<_> = self.times.iter().filter_map(|time| time.get()).collect();
         assert!(times.is_sorted(), "time fell within the region");
     }
 
     /// Gives the store's errors, and panics at any wrong answer.
-    pub fn check_segment(&self, wal: &Wal, topic: u64) -> Result<(), StoreError> {
+    pub fn check_segment(&self, store: &dyn Store, topic: u64) -> Result<(), StoreError> {
         let (segment, log) = (key(topic), &self.segments[&key(topic)]);
-        let extent = wal.extent(segment);
+        let extent = store.extent(segment);
         assert_eq!((extent.start, extent.end), (self.boundary(topic, 0), log.end));
         let mut read = Vec::<StoredBatch>::new();
         for max_bytes in [1, 1 << 20, 5_000, 200_000].into_iter().cycle() {
             let offset = read.last().map_or(0, StoredBatch::end_offset);
-            let batches = wait(wal.read(segment, offset, max_bytes))?;
+            let batches = wait(store.read(segment, offset, max_bytes))?;
             let size: usize = batches.iter().map(|stored| stored.batch.size()).sum();
             assert!(size <= max_bytes || batches.len() == 1);
             if batches.is_empty() {
@@ -128,12 +129,12 @@ impl Model {
         }
         assert_eq!(read.len(), log.batches.len());
         assert!(read.last().is_none_or(|last| last.time_ms == extent.last_time_ms));
-        check_searches(wal, segment, &read, log.end)
+        check_searches(store, segment, &read, log.end)
     }
 }
 
 fn check_searches(
-    wal: &Wal,
+    store: &dyn Store,
     segment: SegmentKey,
     all: &[StoredBatch],
     end: Boundary,
@@ -143,7 +144,7 @@ fn check_searches(
         let last_byte = stored.start.bytes + stored.batch.size() as u64 - 1;
         targets.extend([Target::Offset(stored.end_offset() - 1), Target::Bytes(last_byte)]);
         targets.extend([Target::Time(stored.time_ms), Target::Time(stored.time_ms + 1)]);
-        let inside = wait(wal.read(segment, stored.end_offset() - 1, 0))?;
+        let inside = wait(store.read(segment, stored.end_offset() - 1, 0))?;
         assert!(inside == [stored.clone()]);
     }
     for target in targets {
@@ -154,7 +155,35 @@ fn check_searches(
         });
         let start = found.map_or(end, |stored| stored.start);
         let expected = Located { start, time_ms: found.map(|stored| stored.time_ms) };
-        assert_eq!(wait(wal.locate(segment, target))?, expected, "{target:?}");
+        assert_eq!(wait(store.locate(segment, target))?, expected, "{target:?}");
     }
     Ok(())
+}
+
+pub fn random_changes(rng: &mut Rng, model: &Model, topics: &mut [u64; 5]) -> Vec<Change> {
+    let slot = rng.usize(..topics.len());
+    let topic = topics[slot];
+    let name = format!("{}/{}", rng.u8(..3), rng.u8(..4));
+    let mut changes = match rng.u8(..100) {
+        // The first slot's batches are large and die young, which leaves sparse files to move.
+        0..25 => vec![
+            model.trim(topics[0], rng.usize(..4)),
+            model.append(topics[0], rng.usize(..400_000)),
+        ],
+        25..65 => vec![model.append(topic, rng.usize(..3_000))],
+        65..75 => topics.iter().map(|topic| model.append(*topic, rng.usize(..200))).collect(),
+        75..83 => vec![model.trim(topic, rng.usize(..6))],
+        83..85 => {
+            topics[slot] += topics.len() as u64;
+            vec![Change::Drop { segment: key(topic) }]
+        }
+        85..90 => vec![Change::Delete { key: Bytes::from(name.clone()) }],
+        90..93 => vec![Change::DeletePrefix { prefix: Bytes::from(name[..2].to_owned()) }],
+        _ => Vec::new(),
+    };
+    if rng.bool() {
+        changes
+            .push(put(&format!("{}/{}", rng.u8(..3), rng.u8(..4)), &name.repeat(rng.usize(..9))));
+    }
+    changes
 }

@@ -1,0 +1,71 @@
+//! Tries a bucket out before any data depends on it.
+
+use futures_util::future::join_all;
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion};
+
+use super::{BucketError, Gate};
+
+const RACES: usize = 4;
+const RACERS: usize = 8;
+
+pub async fn run(gate: &Gate) -> Result<(), BucketError> {
+    let place = Path::from(format!("probe/{:016x}", fastrand::u64(..)));
+    // A listing comes first, since some services make a missing bucket at its first put.
+    gate.list_with_delimiter(Some(&place)).await?;
+    let paths: Vec<_> = (0..=RACES).map(|number| Path::from(format!("{place}-{number}"))).collect();
+    let verdict = try_conditions(gate, &paths).await;
+    if matches!(verdict, Err(BucketError::Unreachable(_))) {
+        return verdict;
+    }
+    let removed = gate.remove(paths).await;
+    verdict.and(removed.map_err(BucketError::from))
+}
+
+async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<(), BucketError> {
+    let fail = |how| Err(BucketError::Unconditional(how));
+    let (single, raced) = (&paths[0], &paths[1..]);
+    // Its answer may be lost and its retry refused, so the version comes from a read.
+    put(gate, single, 0, PutMode::Create).await?;
+    let first = gate.get(single).await?.meta;
+    if put(gate, single, 1, PutMode::Create).await?.is_some() {
+        return fail("a put replaced an object that it was only to create");
+    }
+    let first = PutMode::Update(UpdateVersion { e_tag: first.e_tag, version: first.version });
+    put(gate, single, 2, first.clone()).await?;
+    if put(gate, single, 3, first).await?.is_some() {
+        return fail("a put replaced another version than the one that it named");
+    }
+    if gate.get(single).await?.bytes().await? != "2" {
+        return fail("a read did not show the one put whose condition held");
+    }
+    for path in raced {
+        let race = join_all((0..RACERS).map(|racer| put(gate, path, racer, PutMode::Create))).await;
+        match race.iter().filter(|outcome| matches!(outcome, Ok(Some(_)))).count() {
+            0 => race.into_iter().try_for_each(|outcome| outcome.map(drop))?,
+            1 => {}
+            _ => return fail("several puts at once all created the same object"),
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the condition was not met.
+async fn put(
+    gate: &Gate,
+    path: &Path,
+    contents: usize,
+    mode: PutMode,
+) -> Result<Option<PutResult>, BucketError> {
+    match gate.put_opts(path, contents.to_string().into(), mode.into()).await {
+        Ok(stored) => Ok(Some(stored)),
+        Err(Error::AlreadyExists { .. } | Error::Precondition { .. }) => Ok(None),
+        Err(error)
+            if matches!(error, Error::NotImplemented { .. })
+                || super::error::has_status(&error, 501) =>
+        {
+            Err(BucketError::Unconditional("it does not implement them"))
+        }
+        Err(error) => Err(error.into()),
+    }
+}

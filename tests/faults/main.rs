@@ -8,11 +8,7 @@ mod history;
 mod network;
 #[cfg(target_os = "linux")]
 mod processes;
+mod puppet;
+mod running;
 mod simulation;
 mod workload;
-
-/// A number from the environment, for the long runs.
-fn setting(name: &str) -> Option<u64> {
-    let text = std::env::var(name).ok()?;
-    Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
-}

@@ -1,4 +1,4 @@
-"""Pulsar producers and consumers that do as tests/faults/processes/pulsar.rs tells them.
+"""Pulsar producers and consumers that do as tests/faults/puppet.rs tells them.
 
 Orders arrive on stdin and reports leave on stdout, as lines of JSON.
 """
@@ -39,10 +39,15 @@ def received(index, consumer, message):
     report(received=ticket, consumer=index, value=message.data().decode())
 
 
-def main(url, groups):
+def main(url, groups, token=None, ca_file=None):
     logger = logging.getLogger("pulsar")
     logger.setLevel(logging.CRITICAL)
-    client = pulsar.Client(url, logger=logger)
+    client = pulsar.Client(
+        url,
+        logger=logger,
+        authentication=token and pulsar.AuthenticationToken(token),
+        tls_trust_certs_file_path=ca_file,
+    )
     producers = {
         topic: client.create_producer(
             f"persistent://{topic}",
@@ -83,4 +88,4 @@ def main(url, groups):
     os._exit(0)
 
 
-main(sys.argv[1], json.loads(sys.argv[2]))
+main(sys.argv[1], json.loads(sys.argv[2]), *sys.argv[3:])

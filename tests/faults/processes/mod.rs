@@ -1,24 +1,22 @@
 //! The workload against the real binary, behind a loopback proxy that cuts and stalls.
 
 mod overload;
-mod pulsar;
 mod server;
 
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use braidmq::{Admin, Client};
 use futures_util::FutureExt;
 use rustix::process::Signal;
-use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep};
 
 use self::server::{Port, Server, Usage};
 use crate::history::Event;
+use crate::network::Line;
+use crate::running::{on_one_thread, setting};
 use crate::workload::plan::Plan;
-use crate::workload::{Timing, World, chance, pause};
-use crate::{checker, setting};
+use crate::workload::{Timing, World, chance, pause, pulsar};
 
 const FLAGS: &str = "--keep-alive 500ms --grace-period 1s --wal-file-size 1MiB --cache-size 64KiB \
                      --auto-create-topics false --threads 2";
@@ -87,31 +85,18 @@ impl Trial {
         true
     }
 
-    async fn judge(&self, has_drained: bool, name: &str) -> Vec<(Duration, Event)> {
+    async fn judge(&self, has_drained: bool, name: &str) {
         if has_drained {
             self.world.end(&self.admin).await;
         }
-        let events = self.world.take_history();
-        let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.history"));
-        if let Some(reports) = checker::explain(&events, &file) {
-            std::fs::write(file.with_extension("log"), self.server.log()).unwrap();
-            panic!("\n{reports}, beside the server's log");
-        }
+        let events = self.world.judge(name, || self.server.log());
         let count =
-            |is_counted: fn(&Event) -> bool| events.iter().filter(|(_, e)| is_counted(e)).count();
-        let confirmed = count(|event| matches!(event, Event::Confirmed { .. }));
-        let delivered = count(|event| matches!(event, Event::Received { .. }));
-        let kills = count(|event| *event == Event::Note("SIGKILL".into()));
-        let stops = count(|event| *event == Event::Note("SIGSTOP".into()));
-        eprintln!(
-            "{name}: {kills} kills, {stops} freezes, {confirmed} confirmed, {delivered} delivered"
-        );
-        assert!(confirmed > 0 && delivered > 0);
-        events
+            |note: &str| events.iter().filter(|(_, e)| *e == Event::Note(note.into())).count();
+        eprintln!("through {} kills and {} freezes", count("SIGKILL"), count("SIGSTOP"));
     }
 }
 
-async fn connect(server: Rc<Server>, line: Rc<crate::network::Line>) -> Client {
+async fn connect(server: Rc<Server>, line: Rc<Line>) -> Client {
     let address = server.proxy(Port::Native, Rc::clone(&line)).await;
     loop {
         match Client::connect(address.to_string()).await {
@@ -121,17 +106,26 @@ async fn connect(server: Rc<Server>, line: Rc<crate::network::Line>) -> Client {
     }
 }
 
-fn on_one_thread(test: impl Future<Output = ()>) {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    LocalSet::new().block_on(&runtime, test);
-}
-
 #[test]
 fn native_clients_survive_kills_and_freezes() {
     on_one_thread(async {
         let trial = Trial::start(Plan::everything(true)).await;
         let has_drained = trial.survive(setting("BRAIDMQ_KILLS").unwrap_or(5)).await;
         trial.judge(has_drained, "kills").await;
+    });
+}
+
+#[test]
+#[ignore = "it needs Pulsar's Python client, so tests/interop/run runs it"]
+fn pulsar_and_native_clients_survive_kills_and_freezes() {
+    on_one_thread(async {
+        let trial = Trial::start(pulsar::plan()).await;
+        let line = Rc::<Line>::default();
+        let url = format!("pulsar://{}", trial.server.proxy(Port::Pulsar, Rc::clone(&line)).await);
+        let clients = pulsar::Clients::start(&trial.world, &trial.admin, &url, Some(line)).await;
+        let has_drained = trial.survive(setting("BRAIDMQ_KILLS").unwrap_or(10)).await;
+        trial.judge(has_drained, "pulsar-kills").await;
+        clients.assert_served();
     });
 }
 

@@ -14,8 +14,8 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::on_one_thread;
 use super::server::{Port, Server};
+use crate::running::on_one_thread;
 
 /// The heap and stacks, in KiB. Past it an allocation fails, and the server with it.
 const MEMORY_CAP: &str = "-d 327680";

@@ -15,6 +15,7 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_local;
 
 use crate::network::Line;
+use crate::running::binary;
 
 #[derive(Clone, Copy)]
 pub enum Port {
@@ -54,12 +55,7 @@ impl Server {
         let limits: String = self.limits.iter().map(|limit| format!("ulimit {limit}; ")).collect();
         let log = File::options().create(true).append(true).open(self.log_file()).unwrap();
         let mut command = Command::new("sh");
-        command.args([
-            "-ec",
-            &format!("{limits} exec \"$@\""),
-            "sh",
-            env!("CARGO_BIN_EXE_braidmq"),
-        ]);
+        command.args(["-ec", &format!("{limits} exec \"$@\""), "sh", &binary()]);
         command.args(["serve", "--json", "--data-dir", "data"]).args(self.flags.split_whitespace());
         for listener in ["--listen", "--pulsar-listen", "--http-listen"] {
             command.args([listener, "127.0.0.1:0"]);

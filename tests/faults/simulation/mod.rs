@@ -15,10 +15,11 @@ use tokio::task::LocalSet;
 
 use self::faults::{Fault, Storms, Tally};
 use self::machine::{GRACE_PERIOD, Machine};
+use crate::checker;
 use crate::history::{self, Event};
+use crate::running::setting;
 use crate::workload::plan::Plan;
 use crate::workload::{Timing, World};
-use crate::{checker, setting};
 
 const TIMING: Timing = Timing {
     grace_period: GRACE_PERIOD,

@@ -1,6 +1,7 @@
 //! The calms between storms, and the end of a run, when everything must add up.
 
 use std::cell::RefCell;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::plan::LATE;
 use super::producers::number;
 use super::{Weather, World, operator, readers, until};
+use crate::checker;
 use crate::history::{Event, Group};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -68,6 +70,23 @@ impl World {
         if timeout(self.timing.patience, ending).await.is_err() {
             self.history.record(Event::Stalled("waiting for consumers to close".into()));
         }
+    }
+
+    /// Panics unless the history passes the checker, and then writes it out beside the server's log.
+    pub fn judge(&self, name: &str, log: impl FnOnce() -> String) -> Vec<(Duration, Event)> {
+        let events = self.take_history();
+        let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{name}.history"));
+        if let Some(reports) = checker::explain(&events, &file) {
+            std::fs::write(file.with_extension("log"), log()).unwrap();
+            panic!("\n{reports}, beside the server's log");
+        }
+        let count =
+            |is_counted: fn(&Event) -> bool| events.iter().filter(|(_, e)| is_counted(e)).count();
+        let confirmed = count(|event| matches!(event, Event::Confirmed { .. }));
+        let delivered = count(|event| matches!(event, Event::Received { .. }));
+        eprintln!("{name}: {confirmed} confirmed, {delivered} delivered");
+        assert!(confirmed > 0 && delivered > 0);
+        events
     }
 
     async fn emptied(&self, admin: &Admin) {

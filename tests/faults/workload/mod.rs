@@ -8,6 +8,7 @@ mod members;
 mod operator;
 pub mod plan;
 pub mod producers;
+pub mod pulsar;
 pub mod readers;
 
 use std::cell::{Cell, RefCell};

@@ -54,8 +54,31 @@ impl Addresses {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl Addresses {
+    fn advertise(&self, config: &crate::ClusterConfig, is_tls: bool) -> Result<crate::NodeInfo> {
+        let native = self.native.ok_or_else(|| startup("a cluster's node needs listen".into()))?;
+        let name = config.authority(native, true)?;
+        let url = |schemes: [&str; 2], listener: Option<SocketAddr>| {
+            let authority = listener.map(|address| config.authority(address, false)).transpose();
+            let scheme = schemes[usize::from(is_tls)];
+            authority.map(|authority| authority.map(|authority| format!("{scheme}://{authority}")))
+        };
+        let pulsar = cfg_select! { feature = "pulsar" => self.pulsar, _ => None };
+        let http = cfg_select! { feature = "http" => self.http, _ => None };
+        Ok(crate::NodeInfo {
+            url: format!("{}://{name}", if is_tls { "braids" } else { "braid" }),
+            name,
+            pulsar_url: url(["pulsar", "pulsar+ssl"], pulsar)?,
+            http_url: url(["http", "https"], http)?,
+            fault: None,
+        })
+    }
+}
+
 impl Broker {
-    /// Locks and recovers the data directory, and starts serving. Any async runtime can call it.
+    /// Locks and recovers the data directory, or joins the cluster, and starts serving. Any async
+    /// runtime can call it.
     pub async fn start(config: Config) -> Result<Self> {
         config.check()?;
         let defaults = config.default_attributes()?;
@@ -63,7 +86,7 @@ impl Broker {
         let (pipes, incoming_pipes) = mpsc::unbounded_channel();
         let (ready, started) = oneshot::channel();
         let (finished, outcome) = watch::channel(None);
-        let entrance = Entrance::new(pipes, config.security()?);
+        let entrance = Entrance::new(pipes, &config)?;
         let server = Server { stop, pipes: incoming_pipes, entrance: entrance.clone(), ready };
         std::thread::Builder::new()
             .name("braidmq".into())
@@ -116,6 +139,7 @@ impl Broker {
     }
 
     /// Finishes the work that it has taken in, closes every connection, and unlocks the directory.
+    /// A cluster's node first hands its regions to the others.
     pub async fn shutdown(self) -> Result<()> {
         drop(self.running);
         wait(self.outcome).await
@@ -175,7 +199,7 @@ impl Server {
             .map(|socket| crate::pulsar::Listener::start(socket, &entrance, &env.config))
             .transpose()?;
         let meters = Arc::clone(&env.meters);
-        let service = Service::start(env).await?;
+        let service = start_service(env, &addresses, &entrance).await?;
         #[cfg(feature = "pulsar")]
         pulsar.iter().for_each(|pulsar| pulsar.attach(&service));
         let connections = Connections::new(service.clone(), Arc::clone(&entrance.security));
@@ -187,6 +211,7 @@ impl Server {
         // Requests in progress still need the actors, and perhaps a new pipe.
         let mut stop = Box::pin(async {
             let _ = stop.await;
+            service.hand_over().await;
             #[cfg(feature = "pulsar")]
             if let Some(pulsar) = pulsar {
                 pulsar.stop().await;
@@ -214,6 +239,21 @@ impl Server {
         connections.close().await;
         stopped.unwrap_or(Ok(()))
     }
+}
+
+#[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+async fn start_service(
+    env: Arc<Environment>,
+    addresses: &Addresses,
+    entrance: &Entrance,
+) -> Result<Service> {
+    #[cfg(feature = "cluster")]
+    if env.config.cluster.is_on() {
+        let own = addresses.advertise(&env.config.cluster, entrance.tls().is_some())?;
+        let joined = Service::join(env, own, entrance.owner()).await;
+        return joined.map_err(|cause| startup(cause.to_string()));
+    }
+    Service::start(env).await
 }
 
 fn listen(address: SocketAddr) -> Result<TcpListener> {

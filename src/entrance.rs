@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 
-use crate::actors::Arrival;
-use crate::client::{Client, Dialer};
+use crate::actors::{Arrival, Config};
+use crate::client::{Client, Dialer, Network, Reach, TokenSource, Ways};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::protocol::native::{Transport, split_transport};
+use crate::protocol::token::Token;
 pub use crate::security::Pass;
 use crate::security::Security;
 
@@ -20,24 +21,40 @@ const PIPE_SIZE: usize = 1 << 20;
 pub struct Entrance {
     pipes: mpsc::UnboundedSender<Arrival>,
     pub security: Arc<Security>,
+    /// To the other nodes of a cluster.
+    network: Option<Network>,
 }
 
 impl Entrance {
-    pub fn new(pipes: mpsc::UnboundedSender<Arrival>, security: Security) -> Self {
-        Self { pipes, security: Arc::new(security) }
+    pub fn new(pipes: mpsc::UnboundedSender<Arrival>, config: &Config) -> Result<Self> {
+        let security = Arc::new(config.security()?);
+        #[cfg(feature = "cluster")]
+        if config.cluster.is_on() {
+            let network = Network::new(security.tls.is_some(), config.cluster.ca.as_deref())?;
+            return Ok(Self { pipes, security, network: Some(network) });
+        }
+        Ok(Self { pipes, security, network: None })
     }
 
     /// A client that may do what `token` grants. It ends when the token expires.
     #[cfg_attr(not(any(feature = "http", feature = "pulsar")), allow(dead_code))]
-    pub async fn client(&self, token: Option<&str>) -> Result<Client> {
+    pub async fn client(&self, token: Option<&str>, reach: Reach) -> Result<Client> {
         self.admit(token)?;
-        let token = token.filter(|_| !self.is_anonymous());
-        Ok(Client::with_dialer(self.dialer(Arrival::Guest), token))
+        let token = token.filter(|_| !self.is_anonymous()).map(Token::new);
+        let source = token.map_or(TokenSource::None, TokenSource::Given);
+        Ok(Client::embedded(self.ways(Arrival::Guest, reach), source))
     }
 
     /// The embedding program's client, which may do everything.
     pub fn owner(&self) -> Client {
-        Client::with_dialer(self.dialer(Arrival::Owner), None)
+        let source = cfg_select! {
+            feature = "cluster" => match self.network {
+                Some(_) => TokenSource::Signed(self.security.clone()),
+                None => TokenSource::None,
+            },
+            _ => TokenSource::None,
+        };
+        Client::embedded(self.ways(Arrival::Owner, Reach::Embedded), source)
     }
 
     /// Verifies a token without connecting.
@@ -55,6 +72,10 @@ impl Entrance {
         self.security.tls.clone()
     }
 
+    fn ways(&self, arrival: fn(Transport) -> Arrival, reach: Reach) -> Ways {
+        Ways { seeds: vec![self.dialer(arrival)], network: self.network.clone(), reach }
+    }
+
     fn dialer(&self, arrival: fn(Transport) -> Arrival) -> Dialer {
         let pipes = self.pipes.clone();
         Box::new(move || {
@@ -63,5 +84,12 @@ impl Entrance {
             let sent = pipes.send(arrival(split_transport(theirs)));
             std::future::ready(sent.map(|()| split_transport(ours)).map_err(stopped)).boxed()
         })
+    }
+}
+
+#[cfg(feature = "cluster")]
+impl crate::client::Signer for Security {
+    fn token(&self) -> Result<Option<Token>> {
+        self.own_token()
     }
 }

@@ -26,6 +26,7 @@
 //! | `server` | `Broker`, to embed |
 //! | `http` | its HTTP API, console and metrics |
 //! | `pulsar` | its listener for Pulsar clients |
+//! | `cluster` | brokers that serve as one, on etcd and an object store |
 //! | `cli` (default) | the `braidmq` binary |
 
 #[cfg(feature = "server")]
@@ -33,6 +34,8 @@ mod actors;
 #[cfg(feature = "server")]
 mod broker;
 mod client;
+#[cfg(feature = "cluster")]
+mod cluster;
 #[cfg(feature = "server")]
 mod entrance;
 #[cfg(feature = "http")]
@@ -54,10 +57,7 @@ mod storage;
 pub mod text;
 
 #[cfg(feature = "cluster")]
-pub use self::storage::BucketConfig;
-#[cfg(feature = "cluster")]
-#[doc(hidden)]
-pub use self::storage::{Bucket, BucketError, BucketOptions, BucketStore};
+pub use self::{actors::LoadedRegion, cluster::ClusterConfig, storage::BucketConfig};
 #[cfg(feature = "server")]
 pub use self::{
     actors::{LostMessages, RegionCheck},
@@ -79,9 +79,9 @@ pub use self::{
     model::explanation::{Cause, Explanation, Finding, Forecast, HoldInfo},
     model::ids::{MessageId, SegmentId, Stamp},
     model::info::{
-        Gap, GapCause, Keeper, MemberInfo, Properties, RegionInfo, SegmentInfo, SegmentShare,
-        SegmentState, SubscriptionInfo, SubscriptionKind, SubscriptionState, TopicInfo, WorkInfo,
-        WorkLimit,
+        Gap, GapCause, Keeper, MemberInfo, NodeInfo, Properties, RegionInfo, SegmentInfo,
+        SegmentShare, SegmentState, SubscriptionInfo, SubscriptionKind, SubscriptionState,
+        TopicInfo, WorkInfo, WorkLimit,
     },
     model::message::{Message, key_hash},
     model::position::{Checkpoint, Position},

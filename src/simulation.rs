@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use tokio::io::DuplexStream;
 
 use crate::actors::{Arrival, Connections, Environment, Failure, Service};
+use crate::client::{Reach, TokenSource, Ways};
 pub use crate::model::batch::Batch;
 use crate::model::error::Result;
 pub use crate::model::ids::seed_thread;
@@ -58,10 +59,8 @@ impl Node {
                 connections.accept(arrival);
             }
         });
-        let entrance = crate::entrance::Entrance::new(
-            pipes,
-            env.config.security().expect("the node has loaded it before"),
-        );
+        let entrance = crate::entrance::Entrance::new(pipes, &env.config);
+        let entrance = entrance.expect("the node has loaded its keys before");
         env.spawn(crate::pulsar::serve_alone(entrance, &env.config, split_transport(stream)));
     }
 
@@ -74,7 +73,8 @@ impl Node {
 /// A client that calls `dial` for each connection.
 pub fn client(dial: impl Fn() -> DuplexStream + Send + Sync + 'static) -> Client {
     let dial = move || std::future::ready(Ok(split_transport(dial()))).boxed();
-    Client::with_dialer(Box::new(dial), None)
+    let ways = Ways { seeds: vec![Box::new(dial)], network: None, reach: Reach::Embedded };
+    Client::embedded(ways, TokenSource::None)
 }
 
 /// Recovers a region's storage, with no actor on it, and closes it again.

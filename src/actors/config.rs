@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+#[cfg(feature = "cluster")]
+use crate::cluster::ClusterConfig;
 use crate::model::attributes::Attributes;
 use crate::model::autoscale::AutoscaleConfig;
 use crate::model::batch::MESSAGE_SIZE_CEILING;
@@ -75,6 +77,10 @@ pub struct Config {
     pub autoscale: AutoscaleConfig,
     /// Threads for connections and topics: half the machine's cores. Storage has its own.
     pub threads: usize,
+    /// With [`ClusterConfig::etcd`] set, the broker is a node of a cluster. It then needs
+    /// [`Self::listen`], and has no use for a data directory.
+    #[cfg(feature = "cluster")]
+    pub cluster: ClusterConfig,
     pub(crate) disk: Arc<dyn Disk>,
     pub(crate) clock: Clock,
 }
@@ -111,9 +117,17 @@ impl Config {
             autoscale: AutoscaleConfig::default(),
             threads: std::thread::available_parallelism()
                 .map_or(1, |cores| cores.get().div_ceil(2)),
+            #[cfg(feature = "cluster")]
+            cluster: ClusterConfig::default(),
             disk: Arc::new(OsDisk),
             clock: wal.clock,
         }
+    }
+
+    /// The default settings for a node of a cluster, with the native protocol on `address`.
+    #[cfg(feature = "cluster")]
+    pub fn node(cluster: ClusterConfig, address: impl Into<SocketAddr>) -> Self {
+        Self { cluster, ..Self::new("").listen(address) }
     }
 
     /// Also serves the native protocol on `address`.
@@ -166,6 +180,8 @@ impl Config {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
+        #[cfg(feature = "cluster")]
+        self.cluster.check()?;
         let exposed = self.listeners().find(|address| !address.ip().to_canonical().is_loopback());
         match exposed {
             Some(address) if self.token_keys.is_empty() && !self.allow_anonymous => {
@@ -232,6 +248,11 @@ impl Config {
 
     pub(crate) fn timing(&self) -> Timing {
         Timing { grace_period: self.grace_period, handover_deadline: self.handover_deadline }
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn bucket_options(&self) -> crate::storage::BucketOptions {
+        crate::storage::BucketOptions { cache_size: self.cache_size, clock: self.clock.clone() }
     }
 
     pub(crate) fn wal_options(&self) -> WalOptions {

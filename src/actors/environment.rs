@@ -17,13 +17,14 @@ use super::config::Config;
 use super::meters::Meters;
 use crate::model::attributes::Attributes;
 use crate::model::error::{Error, ErrorKind};
+use crate::model::ids::random_id;
 
 /// Publish credit that connections can borrow, on top of their own small windows.
 const LOAN_BUDGET: usize = 24 << 20;
 /// Batches that are read and not yet written to a socket.
 const DELIVERY_BUDGET: usize = 24 << 20;
 
-/// Why the broker must stop, once an actor or task has panicked.
+/// Why the broker must stop, as when an actor or task has panicked.
 pub type Failure = watch::Sender<Option<Error>>;
 
 pub struct Environment {
@@ -80,8 +81,8 @@ impl Environment {
         arbiters: Vec<ArbiterHandle>,
         failure: Failure,
     ) -> Arc<Self> {
-        // Starting from the time keeps one run's generations apart from the next run's.
-        let next_id = AtomicU64::new(config.clock.now_ms() << 10);
+        // A client must not take another run's generation, or another node's, for one of these.
+        let next_id = AtomicU64::new(random_id() >> 2);
         Arc::new(Self {
             config,
             default_attributes,
@@ -143,6 +144,12 @@ impl Environment {
             Err(Ok(panic)) => Err(fail(&self.failure, &*panic)),
             Err(Err(_)) => Err(super::request::stopped()),
         }
+    }
+
+    /// Stops the broker.
+    #[cfg(feature = "cluster")]
+    pub fn fail(&self, error: Error) {
+        self.failure.send_modify(|first| _ = first.get_or_insert(error));
     }
 
     /// Tokio would swallow a panic and leave the other actors waiting on a dead one.

@@ -11,6 +11,8 @@ mod connection;
 mod coordinator;
 mod directory;
 mod environment;
+#[cfg(feature = "cluster")]
+mod import;
 mod meters;
 mod records;
 mod region;
@@ -26,6 +28,8 @@ pub use self::check::{LostMessages, RegionCheck};
 pub use self::config::Config;
 pub use self::connection::{Arrival, Connections};
 pub use self::environment::{Environment, Failure};
+#[cfg(feature = "cluster")]
+pub use self::import::LoadedRegion;
 pub use self::service::Service;
 #[cfg(feature = "http")]
 pub use self::service::survey::{Flow, SubscriptionFigures, Survey, TopicFigures};

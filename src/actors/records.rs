@@ -1,6 +1,6 @@
 //! The state records: their keys and values. `docs/storage.md` lists them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use bytes::{Buf, Bytes};
@@ -15,7 +15,8 @@ use crate::model::holds::HeldFrom;
 use crate::model::ids::{ProducerId, SegmentId, TopicId};
 use crate::model::info::{Properties, SubscriptionKind};
 use crate::model::layout::Layout;
-use crate::model::names::{Label, MemberName, Namespace, RegionName, SubscriptionName, TopicName};
+use crate::model::names::{Label, MemberName, RegionName, SubscriptionName, TopicName};
+use crate::model::namespaces::{GroupName, Groups};
 use crate::model::progress::{Floors, Progress};
 use crate::model::sequences::{LastBatch, Sequences};
 use crate::model::work::{Log, PagedPlaces, Place, Runs, StoredWork, WorkChange};
@@ -62,13 +63,6 @@ pub struct TopicRecord {
 pub struct SubscriptionRecord {
     pub kind: SubscriptionKind,
     pub detached: bool,
-}
-
-/// A subscription that follows a namespace, and so is created with each matching topic.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GroupRecord {
-    pub kind: SubscriptionKind,
-    pub filters: BTreeSet<Properties>,
 }
 
 /// Kept apart from its subscription's records, so that the log is found even if those are damaged.
@@ -192,7 +186,7 @@ impl Key {
         starts.map(|start| Self::subscription(topic, name).then(start))
     }
 
-    pub fn group(namespace: &Namespace, name: &SubscriptionName) -> Self {
+    pub fn group((namespace, name): &GroupName) -> Self {
         Self(vec![GROUP]).then(namespace.as_str()).then([NAME_END]).then(name.as_str())
     }
 
@@ -206,6 +200,11 @@ impl Key {
 
     pub fn placement(topic: &TopicName) -> Self {
         Self(vec![PLACEMENT]).then(topic.as_str())
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
     /// The whole record, as it is stored.
@@ -274,7 +273,7 @@ pub fn work_change(topic: TopicId, name: &SubscriptionName, change: WorkChange) 
 #[derive(Default)]
 pub struct StoredRegion {
     pub topics: Vec<StoredTopic>,
-    pub groups: BTreeMap<(Namespace, SubscriptionName), GroupRecord>,
+    pub groups: Groups,
     pub regions: BTreeMap<RegionName, RegionRecord>,
     pub placements: BTreeMap<TopicName, PlacementRecord>,
 }

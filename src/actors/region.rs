@@ -1,6 +1,6 @@
 //! The Region actor: opens a region's store, and recovers it again whenever it fails.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +12,37 @@ use actix::{
 use super::environment::{Environment, mailbox};
 use super::records::StoredRegion;
 use super::request::{Call, Reply, Stop, notices, requests};
+#[cfg(feature = "cluster")]
+use crate::cluster::Tenure;
 use crate::model::error::{Error, Result};
 use crate::model::names::RegionName;
 use crate::storage::{Store, Wal};
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(10);
+
+/// Where a region's data is.
+#[derive(Clone)]
+pub enum Site {
+    Disk(PathBuf),
+    #[cfg(feature = "cluster")]
+    Leased(Tenure),
+}
+
+impl Site {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Disk(path) => Some(path),
+            #[cfg(feature = "cluster")]
+            Self::Leased(_) => None,
+        }
+    }
+
+    /// A bucket is back sooner than a disk, and trying costs it little.
+    fn longest_retry(&self) -> Duration {
+        if self.path().is_some() { LONGEST_RETRY } else { LONGEST_RETRY / 10 }
+    }
+}
 
 /// A region's store was recovered, or cannot be used.
 pub struct RegionChanged {
@@ -38,7 +63,7 @@ notices!(RegionChanged, Open);
 pub struct Region {
     env: Arc<Environment>,
     name: RegionName,
-    dir: PathBuf,
+    site: Site,
     directory: Recipient<RegionChanged>,
     store: Option<Arc<dyn Store>>,
     retry_after: Duration,
@@ -49,14 +74,14 @@ impl Region {
     pub fn launch(
         env: &Arc<Environment>,
         name: RegionName,
-        dir: PathBuf,
+        site: Site,
         directory: Recipient<RegionChanged>,
     ) -> Addr<Self> {
         let (address, inbox) = mailbox();
         let region = Self {
             env: Arc::clone(env),
             name,
-            dir,
+            site,
             directory,
             store: None,
             retry_after: FIRST_RETRY,
@@ -94,7 +119,7 @@ impl Region {
     fn failed(&mut self, error: Error, ctx: &mut Context<Self>) {
         self.report(Err(error), ctx);
         ctx.run_later(self.retry_after, |_, ctx| ctx.address().do_send(Open));
-        self.retry_after = (self.retry_after * 2).min(LONGEST_RETRY);
+        self.retry_after = (self.retry_after * 2).min(self.site.longest_retry());
     }
 }
 
@@ -109,11 +134,11 @@ impl Handler<Open> for Region {
         if self.is_destroyed {
             return;
         }
-        let (env, dir) = (Arc::clone(&self.env), self.dir.clone());
+        let (env, site) = (Arc::clone(&self.env), self.site.clone());
         // A stop must wait for this, or it would leave an open store behind.
-        let recovering = recover(env, dir).into_actor(self);
+        let recovering = recover(env, site).into_actor(self);
         ctx.wait(recovering.map(|recovered, this, ctx| match recovered {
-            Ok((wal, stored)) => this.opened(wal, stored, ctx),
+            Ok((store, stored)) => this.opened(store, stored, ctx),
             Err(error) => this.failed(error, ctx),
         }));
     }
@@ -124,7 +149,8 @@ impl Handler<Call<Destroy>> for Region {
 
     fn handle(&mut self, Call(Destroy, reply): Call<Destroy>, ctx: &mut Context<Self>) {
         self.is_destroyed = true;
-        let (env, dir, store) = (Arc::clone(&self.env), self.dir.clone(), self.store.take());
+        let Some(dir) = self.site.path().map(Path::to_owned) else { return };
+        let (env, store) = (Arc::clone(&self.env), self.store.take());
         let destroyed = async move {
             // A store that closes badly is about to be deleted anyway.
             close(store, Reply::ignore()).await;
@@ -143,14 +169,31 @@ impl Handler<Call<Stop>> for Region {
     }
 }
 
-async fn recover(env: Arc<Environment>, dir: PathBuf) -> Result<(Arc<Wal>, StoredRegion)> {
+type Recovered = (Arc<dyn Store>, StoredRegion);
+
+async fn recover(env: Arc<Environment>, site: Site) -> Result<Recovered> {
+    match site {
+        Site::Disk(dir) => open_wal(env, dir).await,
+        #[cfg(feature = "cluster")]
+        Site::Leased(tenure) => {
+            let (store, records) = tenure.open(env.config.bucket_options()).await?;
+            let mut stored = env.blocking(move || StoredRegion::decode(&records)).await?;
+            let names = stored.topics.iter().map(|topic| topic.record.name.clone()).collect();
+            let elsewhere = tenure.reconcile(names).await?;
+            stored.topics.retain(|topic| !elsewhere.contains(&topic.record.name));
+            Ok((store, stored))
+        }
+    }
+}
+
+async fn open_wal(env: Arc<Environment>, dir: PathBuf) -> Result<Recovered> {
     let (disk, options) = (Arc::clone(&env.config.disk), env.config.wal_options());
     if env.is_simulated() {
         let (wal, records, steps) = Wal::open_stepped(disk, &dir, options)?;
         env.spawn(steps);
         return Ok((wal, StoredRegion::decode(&records)?));
     }
-    env.blocking(move || {
+    env.blocking(move || -> Result<Recovered> {
         let (wal, records) = Wal::open(disk, &dir, options)?;
         Ok((wal, StoredRegion::decode(&records)?))
     })

@@ -5,10 +5,13 @@ mod allocator;
 mod backup;
 mod bench;
 mod checkpoint;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod confirm;
 mod consume;
 mod dead_letter;
 mod logging;
+mod node;
 mod output;
 mod produce;
 mod read;
@@ -45,7 +48,7 @@ struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 struct Globals {
-    /// The server to connect to; braids:// for TLS
+    /// The server to connect to, or several of a cluster with commas; braids:// for TLS
     #[arg(long, global = true, env = "BRAIDMQ_URL")]
     #[arg(default_value_t = format!("braid://127.0.0.1:{DEFAULT_PORT}"))]
     url: String,
@@ -85,6 +88,13 @@ enum Command {
     /// Manage regions
     #[command(subcommand)]
     Region(region::RegionCommand),
+    /// Show a cluster's nodes
+    #[command(subcommand)]
+    Node(node::NodeCommand),
+    /// Set a cluster up from a backup, or from its own bucket
+    #[cfg(feature = "cluster")]
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Make keys and tokens
     #[command(subcommand)]
     Token(token::TokenCommand),
@@ -130,6 +140,9 @@ fn run(Cli { globals, command }: Cli) -> Result<()> {
             Command::Subscription(command) => command.run(&globals).await,
             Command::DeadLetter(command) => command.run(&globals).await,
             Command::Region(command) => command.run(&globals).await,
+            Command::Node(command) => command.run(&globals).await,
+            #[cfg(feature = "cluster")]
+            Command::Cluster(command) => command.run(&globals).await,
             Command::Token(command) => command.run(&globals),
             Command::Backup(command) => command.run(&globals).await,
             Command::Check(command) => command.run(&globals),

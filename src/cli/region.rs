@@ -39,7 +39,10 @@ impl RegionCommand {
             }
             Self::List => {
                 let regions = globals.connect().await?.admin().regions().await?;
-                let headings = ["REGION", "TOPICS", "HEALTH", "DIRECTORY"];
+                let is_cluster = regions.iter().any(|region| region.node.is_some());
+                let headings =
+                    ["REGION", "TOPICS", "HEALTH", if is_cluster { "NODE" } else { "DIRECTORY" }];
+                let row = |region: &RegionInfo| row(region, is_cluster);
                 globals.show(&regions, |regions| print::table(headings, regions.iter().map(row)))
             }
             Self::Drop { name, confirm } => {
@@ -57,11 +60,13 @@ fn absolute(dir: &Path) -> Result<String> {
     dir.to_str().map(String::from).context("--dir must be valid UTF-8")
 }
 
-fn row(region: &RegionInfo) -> [String; 4] {
+fn row(region: &RegionInfo, is_cluster: bool) -> [String; 4] {
     let health = match &region.fault {
         Some(fault) => format!("failed: {fault}"),
         None if region.disk_full => "disk full".into(),
         None => "healthy".into(),
     };
-    [region.name.clone(), region.topics.to_string(), health, region.dir.clone()]
+    let place =
+        if is_cluster { region.node.clone().unwrap_or_default() } else { region.dir.clone() };
+    [region.name.clone(), region.topics.to_string(), health, place]
 }

@@ -6,7 +6,7 @@ use super::{BackupProgress, Client, DeadLetters, backup, unexpected_answer};
 use crate::model::error::Result;
 use crate::model::explanation::Explanation;
 use crate::model::ids::SegmentId;
-use crate::model::info::{RegionInfo, SubscriptionInfo, TopicInfo};
+use crate::model::info::{NodeInfo, RegionInfo, SubscriptionInfo, TopicInfo};
 use crate::model::position::{Checkpoint, Position};
 use crate::protocol::native::{
     AdminAnswer, AdminRequest, Answer, ClientCommand, NAMES_PER_PAGE, TopicSettings,
@@ -151,6 +151,14 @@ impl Admin {
     pub async fn regions(&self) -> Result<Vec<RegionInfo>> {
         match self.query(AdminRequest::ListRegions {}).await? {
             AdminAnswer::Regions(regions) => Ok(regions),
+            _ => Err(unexpected_answer()),
+        }
+    }
+
+    /// A cluster's nodes, in order of name. A single server has none.
+    pub async fn nodes(&self) -> Result<Vec<NodeInfo>> {
+        match self.query(AdminRequest::ListNodes {}).await? {
+            AdminAnswer::Nodes(nodes) => Ok(nodes),
             _ => Err(unexpected_answer()),
         }
     }

@@ -14,52 +14,48 @@ pub enum TokenSource {
     None,
     Given(Token),
     File(PathBuf),
+    /// A node's own, for its calls to the others.
+    #[cfg(feature = "cluster")]
+    Signed(Arc<dyn Signer>),
+}
+
+#[cfg(feature = "cluster")]
+pub trait Signer: std::fmt::Debug + Send + Sync {
+    fn token(&self) -> Result<Option<Token>>;
 }
 
 /// Shared by a client's handles and its driver.
 #[derive(Clone, Debug, Default)]
-pub struct Credentials(Arc<Mutex<State>>);
-
-#[derive(Debug, Default)]
-struct State {
-    source: TokenSource,
-    presented: Option<Token>,
-}
+pub struct Credentials(Arc<Mutex<TokenSource>>);
 
 impl Credentials {
     pub fn new(source: TokenSource) -> Self {
-        Self(Arc::new(Mutex::new(State { source, presented: None })))
+        Self(Arc::new(Mutex::new(source)))
     }
 
-    /// The token for a new connection.
-    pub fn present(&self) -> Result<Option<Token>> {
-        let mut state = self.0.lock();
-        state.presented = match &state.source {
-            TokenSource::None => None,
-            TokenSource::Given(token) => Some(token.clone().check()?),
+    /// The token to present now.
+    pub fn current(&self) -> Result<Option<Token>> {
+        match &*self.0.lock() {
+            TokenSource::None => Ok(None),
+            TokenSource::Given(token) => token.clone().check().map(Some),
             TokenSource::File(path) => {
                 let text = read_secret(path).map_err(|cause| Error::invalid(cause.to_string()));
-                Some(text.and_then(|text| Token::new(&text).check()).map_err(|cause| {
+                text.and_then(|text| Token::new(&text).check()).map(Some).map_err(|cause| {
                     Error::invalid(format!("cannot use the token file {}: {cause}", path.display()))
-                })?)
+                })
             }
-        };
-        Ok(state.presented.clone())
-    }
-
-    /// The token, if it is another than the last one presented.
-    pub fn renewed(&self) -> Option<Token> {
-        let last = self.0.lock().presented.clone();
-        self.present().ok()?.filter(|token| Some(token) != last.as_ref())
+            #[cfg(feature = "cluster")]
+            TokenSource::Signed(signer) => signer.token(),
+        }
     }
 
     /// Takes a token that the server has accepted.
     pub fn replace(&self, token: Token) {
-        *self.0.lock() = State { source: TokenSource::Given(token.clone()), presented: Some(token) }
+        *self.0.lock() = TokenSource::Given(token);
     }
 
     /// Whether a refused token may be followed by a better one.
     pub fn may_renew(&self) -> bool {
-        matches!(self.0.lock().source, TokenSource::File(_))
+        matches!(*self.0.lock(), TokenSource::File(_))
     }
 }

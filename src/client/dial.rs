@@ -5,17 +5,46 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::Dialer;
 use crate::DEFAULT_PORT;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::quoted;
 use crate::protocol::native::{Transport, split_transport, tcp_transport};
 use crate::protocol::tls::{provider, read_certificates};
+
+/// Opens a transport. [`ErrorKind::Closed`] means that it never will again.
+pub type Dialer = Box<dyn Fn() -> BoxFuture<'static, Result<Transport>> + Send + Sync>;
+
+/// How a client reaches servers.
+pub struct Ways {
+    /// Those that it was given. There is at least one.
+    pub seeds: Vec<Dialer>,
+    /// To the other nodes of a cluster.
+    pub network: Option<Network>,
+    pub reach: Reach,
+}
+
+/// What a client may do on nodes other than the one that it came in by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(feature = "pulsar"), allow(dead_code))]
+pub enum Reach {
+    /// Anything, and another node takes that one's place when it is lost.
+    Roaming,
+    /// Anything. It lives in that node's process, and ends with it.
+    Embedded,
+    /// As [`Self::Embedded`], but a producer or consumer whose topic is on another node ends with
+    /// [`ErrorKind::Moved`]. It is for a gateway that sends its own clients there.
+    CallsOnly,
+}
+
+/// Dials every node alike, so that no URL from a server can take a token out of TLS.
+#[derive(Clone)]
+pub struct Network(Option<TlsConnector>);
 
 #[derive(Debug, PartialEq, Eq)]
 struct Endpoint {
@@ -25,22 +54,42 @@ struct Endpoint {
     is_tls: bool,
 }
 
-pub fn dialer(url: &str, ca_file: Option<&Path>) -> Result<Dialer> {
-    let Endpoint { host, port, is_tls } = Endpoint::parse(url)?;
-    let tls = match (is_tls, ca_file) {
-        (true, _) => {
-            let name = ServerName::try_from(host.clone()).map_err(|_| not_an_address(url))?;
-            Some((connector(ca_file)?, name))
+impl Ways {
+    /// The first address's scheme holds for all.
+    pub fn parse(urls: &str, ca_file: Option<&Path>) -> Result<Self> {
+        let endpoints = urls.split(',').map(Endpoint::parse).collect::<Result<Vec<_>>>()?;
+        let is_tls = endpoints[0].is_tls;
+        if !is_tls && endpoints.iter().any(|endpoint| endpoint.is_tls) {
+            return Err(Error::invalid(
+                "with braids:// on one address, the first must have it too",
+            ));
         }
-        (false, None) => None,
-        // Whoever names a CA expects encryption.
-        (false, Some(_)) => {
-            return Err(Error::invalid("a CA file is for TLS, so the URL must be braids://"));
+        let network = Network::new(is_tls, ca_file)?;
+        let seeds = urls.split(',').map(|url| network.dialer(url)).collect::<Result<_>>()?;
+        Ok(Self { seeds, network: Some(network), reach: Reach::Roaming })
+    }
+}
+
+impl Network {
+    pub fn new(is_tls: bool, ca_file: Option<&Path>) -> Result<Self> {
+        match (is_tls, ca_file) {
+            (true, _) => Ok(Self(Some(connector(ca_file)?))),
+            (false, None) => Ok(Self(None)),
+            // Whoever names a CA expects encryption.
+            (false, Some(_)) => {
+                Err(Error::invalid("a CA file is for TLS, so the URL must be braids://"))
+            }
         }
-    };
-    Ok(Box::new(move || {
-        connect((host.clone(), port), tls.clone()).map(|opened| opened.map_err(explain)).boxed()
-    }))
+    }
+
+    pub fn dialer(&self, url: &str) -> Result<Dialer> {
+        let Endpoint { host, port, .. } = Endpoint::parse(url)?;
+        let named = |connector| ServerName::try_from(host.clone()).map(|name| (connector, name));
+        let tls = self.0.clone().map(named).transpose().map_err(|_| not_an_address(url))?;
+        Ok(Box::new(move || {
+            connect((host.clone(), port), tls.clone()).map(|opened| opened.map_err(explain)).boxed()
+        }))
+    }
 }
 
 async fn connect(

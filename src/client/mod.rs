@@ -1,4 +1,4 @@
-//! The client. One task drives the connection; handles share it.
+//! The client. One task drives the connections; handles share it.
 
 mod admin;
 mod backup;
@@ -28,9 +28,14 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::admin::Admin;
 pub use self::backup::BackupProgress;
 pub use self::consumer::{Ack, Acknowledger, ConsumerBuilder, StreamConsumer};
-use self::credentials::{Credentials, TokenSource};
+use self::credentials::Credentials;
+#[cfg(feature = "cluster")]
+pub(crate) use self::credentials::Signer;
+pub(crate) use self::credentials::TokenSource;
 pub use self::dead_letters::{DeadLetter, DeadLetters};
-pub(crate) use self::driver::Dialer;
+pub(crate) use self::dial::Ways;
+#[cfg(feature = "server")]
+pub(crate) use self::dial::{Dialer, Network, Reach};
 use self::driver::{Call, Greeted, Order};
 pub use self::producer::{Confirmation, Producer, ProducerBuilder, Receipt};
 pub use self::reader::{Reader, ReaderBuilder};
@@ -48,7 +53,8 @@ const DEFAULT_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A connection to a broker, shared by every clone and by all that it opens.
 ///
-/// It reconnects by itself, with backoff, and ends when its last handle is dropped. It needs a
+/// It reconnects by itself, with backoff, and ends when its last handle is dropped. In a cluster it
+/// also connects to the nodes that have its topics, and follows them when they move. It needs a
 /// Tokio runtime with I/O and time enabled, which includes an actix one.
 #[derive(Clone)]
 pub struct Client(Arc<Inner>);
@@ -77,6 +83,8 @@ pub struct ClientBuilder {
 impl Client {
     /// Connects to `braid://host:port`, or with TLS to `braids://host:port`. It fails at once if
     /// no server answers there, or the server refuses the token.
+    ///
+    /// Any node of a cluster will do. With `braid://host:port,host:port`, one has to answer.
     pub fn connect(url: impl Into<String>) -> ClientBuilder {
         ClientBuilder {
             url: url.into(),
@@ -134,20 +142,19 @@ impl Client {
 
     /// A client on another transport, which connects in the background.
     #[cfg(feature = "server")]
-    pub(crate) fn with_dialer(dialer: Dialer, token: Option<&str>) -> Self {
-        let source = token.map_or(TokenSource::None, |token| TokenSource::Given(Token::new(token)));
-        Self::spawn(dialer, Credentials::new(source), None, DEFAULT_REQUEST_TIMEOUT)
+    pub(crate) fn embedded(ways: Ways, token: TokenSource) -> Self {
+        Self::spawn(ways, Credentials::new(token), None, DEFAULT_REQUEST_TIMEOUT)
     }
 
     fn spawn(
-        dialer: Dialer,
+        ways: Ways,
         credentials: Credentials,
         first: Option<Greeted>,
         request_timeout: Duration,
     ) -> Self {
         let (orders, inbox) = mpsc::unbounded_channel();
         let trouble = Trouble::default();
-        tokio::spawn(driver::run(dialer, credentials.clone(), first, inbox, Arc::clone(&trouble)));
+        tokio::spawn(driver::run(ways, credentials.clone(), first, inbox, Arc::clone(&trouble)));
         Self(Arc::new(Inner {
             orders,
             next_handle: AtomicU64::new(1),
@@ -178,9 +185,7 @@ impl Client {
     {
         let (reply, answer) = oneshot::channel();
         match check_size(&command(RequestId::MAX)) {
-            Ok(()) => {
-                self.order(Order::Call(Call { command: Box::new(command), repeatable, reply }))
-            }
+            Ok(()) => self.order(Order::Call(Call::new(Box::new(command), repeatable, reply))),
             Err(error) => drop(reply.send(Err(error))),
         }
         let client = self.clone();
@@ -240,12 +245,12 @@ impl IntoFuture for ClientBuilder {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let dialer = dial::dialer(&self.url, self.ca_file.as_deref())?;
+            let ways = Ways::parse(&self.url, self.ca_file.as_deref())?;
             let credentials = Credentials::new(self.token);
-            let first = driver::greet(&dialer, &credentials).await.map_err(|cause| {
+            let first = driver::greet_any(&ways.seeds, &credentials).await.map_err(|cause| {
                 Error::new(cause.kind(), format!("cannot connect to {}: {cause}", self.url))
             })?;
-            Ok(Client::spawn(dialer, credentials, Some(first), self.request_timeout))
+            Ok(Client::spawn(ways, credentials, Some(first), self.request_timeout))
         })
     }
 }

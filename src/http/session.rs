@@ -60,7 +60,7 @@ impl Sessions {
             *used = Instant::now();
             return Ok(Arc::clone(session));
         }
-        let client = self.entrance.client(token).await?;
+        let client = self.entrance.client(token, crate::client::Reach::Embedded).await?;
         let mut sessions = self.by_token.lock();
         if sessions.len() >= MAX_SESSIONS {
             let idle = sessions.iter().filter(|(_, (session, _))| !Session::is_busy(session));

@@ -266,3 +266,7 @@ fn segment_count(name: &str, value: &str) -> Result<u32> {
 fn bad_value(name: &str, value: &str, expected: &str) -> Error {
     Error::invalid(format!("{name} must be {expected}, not {}", quoted(value)))
 }
+#[cfg(feature = "cluster")]
+pub fn names_region(settings: &[(String, String)]) -> bool {
+    settings.iter().any(|(name, _)| name.trim().eq_ignore_ascii_case(REGION))
+}

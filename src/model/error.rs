@@ -13,7 +13,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
+    /// With [`ErrorKind::Moved`]: the URL of the node to ask, if one is known yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    node: Option<NodeUrl>,
 }
+
+/// Where a node of a cluster serves the native protocol. It is one word, to keep errors small.
+pub(crate) type NodeUrl = Arc<String>;
 
 /// What went wrong. On the wire each kind is its name in snake case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -64,7 +70,8 @@ pub enum ErrorKind {
     BacklogFull,
     /// Stored data is damaged.
     Damaged,
-    /// The topic is served by another node.
+    /// The topic is served by another node, or is on its way to one. Nothing changed, and clients
+    /// follow it by themselves.
     Moved,
     /// The server cannot be reached or cannot serve now. A change may or may not have happened.
     Unavailable,
@@ -82,7 +89,16 @@ pub enum ErrorKind {
 impl Error {
     /// An error of `kind` whose text names the cause.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into().into() }
+        Self { kind, message: message.into().into(), node: None }
+    }
+
+    #[cfg(feature = "cluster")]
+    pub(crate) fn moved(message: String, node: Option<NodeUrl>) -> Self {
+        Self { node, ..Self::new(ErrorKind::Moved, message) }
+    }
+
+    pub(crate) fn node(&self) -> Option<&NodeUrl> {
+        self.node.as_ref()
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -235,14 +235,34 @@ pub struct SegmentShare {
 pub struct RegionInfo {
     /// Its name.
     pub name: String,
-    /// The directory on the server that holds its files.
+    /// The directory on the server that holds its files, or its place in a cluster's bucket.
     pub dir: String,
+    /// In a cluster, the name of the node that serves it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// How many topics it has.
     pub topics: u64,
     /// Why it cannot serve; `None` while it is healthy.
     pub fault: Option<String>,
     /// Whether its disk is so full that publishes are refused.
     pub disk_full: bool,
+}
+
+/// A node of a cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "http", derive(utoipa::ToSchema))]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// The host and port of `url`.
+    pub name: String,
+    /// Where native clients reach it.
+    pub url: String,
+    /// Where Pulsar clients reach it.
+    pub pulsar_url: Option<String>,
+    /// Where its API and console are.
+    pub http_url: Option<String>,
+    /// Why it gives its regions to the others; `None` while it is healthy.
+    pub fault: Option<String>,
 }
 
 /// Notice that messages were deleted before they could be read.

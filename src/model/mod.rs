@@ -35,6 +35,10 @@ pub mod holds;
 #[cfg(feature = "server")]
 pub mod ledger;
 #[cfg(feature = "server")]
+pub mod namespaces;
+#[cfg(feature = "cluster")]
+pub mod ownership;
+#[cfg(feature = "server")]
 pub mod progress;
 #[cfg(feature = "server")]
 pub mod sequences;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, Result};
+use super::error::{Error, ErrorKind, Result};
 
 /// A backup holds a file of this name until it is complete, and no server opens it until then.
 pub const INCOMPLETE_BACKUP: &str = "backup-incomplete";
@@ -87,6 +87,10 @@ impl TopicName {
     pub fn is_in(&self, namespace: &Namespace) -> bool {
         self.namespace() == namespace.as_str()
     }
+
+    pub fn not_found(&self) -> Error {
+        Error::new(ErrorKind::TopicNotFound, format!("topic {self} does not exist"))
+    }
 }
 
 impl Namespace {
@@ -125,6 +129,17 @@ impl RegionName {
             return Err(bad_name("region", text, "use 1 to 64 of a-z, 0-9, - and _"));
         }
         Ok(Self(text.into()))
+    }
+
+    pub fn not_found(&self) -> Error {
+        Error::new(ErrorKind::RegionNotFound, format!("region {self} does not exist"))
+    }
+
+    pub fn check_droppable(&self) -> Result<()> {
+        match *self == Self::default() {
+            true => Err(Error::invalid("the default region cannot be dropped")),
+            false => Ok(()),
+        }
     }
 }
 

@@ -97,8 +97,10 @@ impl Session {
             return Err(Error::protocol("the first command must be CONNECT"));
         };
         let token = tokens::token(connect.auth_data.as_deref());
-        let (pass, client) =
-            (gateway.entrance.admit(token)?, gateway.entrance.client(token).await?);
+        let (pass, client) = (
+            gateway.entrance.admit(token)?,
+            gateway.entrance.client(token, crate::client::Reach::CallsOnly).await?,
+        );
         outbox.send(wire::Connected {
             server_version: concat!("BraidMQ ", env!("CARGO_PKG_VERSION")).into(),
             protocol_version: connect.protocol_version().min(wire::VERSION),

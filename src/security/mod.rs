@@ -15,7 +15,7 @@ use crate::model::grants::Grants;
 const EXPIRY_CHECK: Duration = Duration::from_secs(10);
 
 /// A server's keys and certificate, which all its listeners share.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Security {
     keys: Vec<TokenKey>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -37,6 +37,16 @@ impl Security {
 
     pub fn is_anonymous(&self) -> bool {
         self.keys.is_empty()
+    }
+
+    /// A token with every grant, for a node's calls to the others, which have the same keys. It
+    /// changes once an hour, and lasts another.
+    #[cfg(feature = "cluster")]
+    pub fn own_token(&self) -> Result<Option<crate::protocol::token::Token>> {
+        let hours = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 3600;
+        let expiry = SystemTime::UNIX_EPOCH + Duration::from_hours(hours + 2);
+        let token = self.keys.first().map(|key| key.sign(&Grants::everything(), expiry));
+        Ok(token.transpose()?.as_deref().map(crate::protocol::token::Token::new))
     }
 
     /// An anonymous server ignores the token.

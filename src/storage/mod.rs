@@ -17,7 +17,7 @@ mod store;
 mod wal;
 
 #[cfg(feature = "cluster")]
-pub use bucket::{Bucket, BucketConfig, BucketError, BucketOptions, BucketStore};
+pub use bucket::{Bucket, BucketConfig, BucketOptions};
 pub use clock::Clock;
 pub use courtesy::Courtesy;
 pub use data_dir::DataDir;

@@ -125,8 +125,8 @@ impl Connection {
             ClientCommand::Seek { consumer_id, to, .. } => {
                 self.seek(consumer_id, &to, responder, ctx)
             }
-            ClientCommand::Unsubscribe { consumer_id, scope, .. } => {
-                self.unsubscribe(consumer_id, scope, responder)
+            ClientCommand::Unsubscribe { consumer_id, scope, keeps_group, .. } => {
+                self.unsubscribe(consumer_id, (scope, keeps_group), responder)
             }
             ClientCommand::Fetch { fetch, .. } => {
                 let (service, outflow) = (self.service.clone(), self.outflow.clone());

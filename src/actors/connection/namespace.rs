@@ -4,11 +4,12 @@ use actix::{AsyncContext, Context, Handler};
 
 use super::Connection;
 use super::consumers::Departure;
-use crate::actors::directory::{CheckKind, NamespaceEvent, NamespaceMessage, Watch, Watcher};
+use crate::actors::directory::{NamespaceEvent, NamespaceMessage, Watch};
 use crate::actors::request::{Call, Reply, notices};
 use crate::model::error::Result;
 use crate::model::info::Properties;
 use crate::model::names::Namespace;
+use crate::model::namespaces::Follower;
 use crate::model::position::Position;
 use crate::protocol::native::{ConsumerEvent, Scope};
 
@@ -29,17 +30,12 @@ impl Connection {
         ctx: &mut Context<Self>,
     ) {
         let Some(consumer) = self.consumers.get(&key) else { return };
-        let (subscription, own) = (consumer.subscription.clone(), ctx.address());
-        let watcher =
-            Watcher { namespace, subscription, filter, connection: own.clone().recipient() };
+        let (group, own) = ((namespace, consumer.subscription.clone()), ctx.address());
         let (kind, may_create) = (consumer.applicant.kind, !consumer.applicant.reconnect);
-        let watch = Watch { id: key, watcher: watcher.clone(), kind, may_create };
-        // First, so that a consumer of the wrong kind leaves no subscription on other topics.
-        let reply = Reply::new(move |fits| own.do_send(Checked(watch, fits)));
-        match may_create {
-            true => self.service.directory.do_send(Call(CheckKind(watcher, kind), reply)),
-            false => reply.send(Ok(())),
-        }
+        let follower = Follower { group, filter, kind, may_create };
+        let admitted = self.service.admit_follower(follower.clone());
+        let watch = Watch { id: key, follower, connection: own.clone().recipient() };
+        self.service.env.spawn(async move { own.do_send(Checked(watch, admitted.await)) });
     }
 }
 

@@ -69,7 +69,7 @@ fn check_admin(grants: &Grants, request: &AdminRequest) -> Result<()> {
         | R::DeleteSubscription { topic, .. } => on_topic(grants, Admin, topic),
         R::DeleteNamespaceSubscription { namespace, .. } => on_namespace(grants, Admin, namespace),
 
-        R::CreateRegion { .. } | R::ListRegions {} | R::DropRegion { .. } => {
+        R::CreateRegion { .. } | R::ListRegions {} | R::DropRegion { .. } | R::ListNodes {} => {
             grants.check_server_wide()
         }
     }

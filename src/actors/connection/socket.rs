@@ -23,7 +23,8 @@ use crate::model::batch::Batch;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::Label;
 use crate::protocol::native::{
-    ClientCommand, FrameReader, MAX_CLIENT_COMMAND_SIZE, Outbox, ServerCommand, VERSION, Welcome,
+    ClientCommand, FrameReader, MAX_CLIENT_COMMAND_SIZE, Nodes, Outbox, ServerCommand, VERSION,
+    Welcome,
 };
 use crate::protocol::token::{MAX_TOKEN_SIZE, Token};
 use crate::security::{Pass, Security};
@@ -146,12 +147,14 @@ impl Connections {
         let env = &self.service.env;
         let max_message_size = env.config.max_message_size;
         let intake = Intake::new(max_message_size);
+        let (cluster, nodes) = self.service.welcome().unzip();
         outbox.send(&ServerCommand::Welcome(Welcome {
             version: VERSION,
             max_message_size,
             window: WINDOW,
             max_loan: intake.max_loan(),
             keep_alive_ms: env.config.keep_alive.as_millis() as u64,
+            cluster: cluster.map(Box::new),
         }));
         frames.set_max_command_size(MAX_CLIENT_COMMAND_SIZE);
 
@@ -182,6 +185,7 @@ impl Connections {
             error = seldom(reader.token_expired()) => error,
             Err(error) = reader.run(frames) => error,
             error = seldom(intake.lend(&env.loans, outbox)) => error,
+            error = seldom(tell_of(nodes, outbox)) => error,
         }
     }
 
@@ -298,6 +302,16 @@ impl Drop for Reader<'_> {
     fn drop(&mut self) {
         self.connection.do_send(Inbound::Disconnected);
     }
+}
+
+/// Keeps a cluster's client up with its nodes. It does not return.
+async fn tell_of(nodes: Option<watch::Receiver<Nodes>>, outbox: &Outbox) -> Error {
+    if let Some(mut nodes) = nodes {
+        while nodes.changed().await.is_ok() {
+            outbox.send(&ServerCommand::Nodes(nodes.borrow_and_update().clone()));
+        }
+    }
+    std::future::pending().await
 }
 
 /// Polls `rare` only when it was itself woken, and not for each frame of the task that it shares.

@@ -67,6 +67,10 @@ impl Handler<Call<TakeBackup>> for Directory {
 
     /// It waits meanwhile, so that no region comes or goes before the snapshots are taken.
     fn handle(&mut self, Call(TakeBackup, reply): Call<TakeBackup>, ctx: &mut Context<Self>) {
+        if !self.keeps_catalogue() {
+            let advice = "a cluster has no backup command; its data is in its bucket";
+            return reply.send(Err(crate::Error::invalid(advice)));
+        }
         let staying = self.regions.iter().filter(|(_, entry)| !entry.is_leaving);
         let stores = staying.map(|(name, _)| Ok((name.clone(), Arc::clone(self.store(name)?))));
         let (stores, env) = (stores.collect::<Result<_>>(), Arc::clone(&self.env));

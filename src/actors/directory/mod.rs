@@ -3,6 +3,8 @@
 mod backup;
 #[cfg(feature = "http")]
 mod census;
+#[cfg(feature = "cluster")]
+mod clustered;
 #[cfg(feature = "pulsar")]
 mod matching;
 mod namespaces;
@@ -19,17 +21,19 @@ pub use self::backup::TakeBackup;
 pub use self::census::{LiveStores, LiveTopics};
 #[cfg(feature = "pulsar")]
 pub use self::matching::Matching;
+use self::namespaces::Watcher;
 pub use self::namespaces::{
-    CheckKind, DeleteGroup, NamespaceEvent, NamespaceMessage, Unwatch, Watch, Watcher,
+    CheckKind, DeleteGroup, NamespaceEvent, NamespaceMessage, Unwatch, Watch,
 };
 use self::regions::RegionEntry;
 pub use self::regions::{CreateRegion, DropRegion, ListRegions};
 pub use self::topics::{CreateTopic, DeleteTopic, ListTopics, Settings, UpdateTopic, WithTopic};
 use super::environment::{Environment, mailbox};
-use super::records::{GroupRecord, TopicRecord};
+use super::records::TopicRecord;
 use super::request::{Call, Gather, Reply, Stop, ask};
 use super::topic::{Topic, TopicStore};
-use crate::model::names::{Namespace, RegionName, SubscriptionName, TopicName};
+use crate::model::names::{RegionName, TopicName};
+use crate::model::namespaces::Groups;
 use crate::storage::DataDir;
 
 struct TopicEntry {
@@ -47,10 +51,13 @@ struct LiveTopic {
 pub struct Directory {
     env: Arc<Environment>,
     address: Addr<Self>,
-    data_dir: Arc<DataDir>,
+    /// `None` on a cluster's node.
+    data_dir: Option<Arc<DataDir>>,
+    #[cfg(feature = "cluster")]
+    clustered: Option<clustered::Clustered>,
     regions: BTreeMap<RegionName, RegionEntry>,
     topics: BTreeMap<TopicName, TopicEntry>,
-    groups: BTreeMap<(Namespace, SubscriptionName), GroupRecord>,
+    groups: Arc<Groups>,
     watchers: BTreeMap<u64, Watcher>,
     /// By namespace: told when one of its topics comes, goes or changes.
     signals: BTreeMap<String, tokio::sync::watch::Sender<()>>,
@@ -60,21 +67,38 @@ impl Directory {
     /// Answers `ready` once every region has had one try at recovery. Only the default region's
     /// failure is an error.
     pub fn launch(env: &Arc<Environment>, data_dir: Arc<DataDir>, ready: Reply<()>) -> Addr<Self> {
+        Self::start(env, Some(data_dir), |directory| {
+            directory.start_region(RegionName::default(), None, Gather::new(ready));
+        })
+    }
+
+    fn start(
+        env: &Arc<Environment>,
+        data_dir: Option<Arc<DataDir>>,
+        set_up: impl FnOnce(&mut Self),
+    ) -> Addr<Self> {
         let (address, inbox) = mailbox();
         let (regions, topics, groups, watchers, signals) = Default::default();
         let mut directory = Self {
             env: Arc::clone(env),
             address: address.clone(),
             data_dir,
+            #[cfg(feature = "cluster")]
+            clustered: None,
             regions,
             topics,
             groups,
             watchers,
             signals,
         };
-        directory.start_region(RegionName::default(), None, Gather::new(ready));
+        set_up(&mut directory);
         env.start(inbox, directory);
         address
+    }
+
+    /// Whether its default region lists the other regions, the topics in them, and the groups.
+    fn keeps_catalogue(&self) -> bool {
+        self.data_dir.is_some()
     }
 }
 

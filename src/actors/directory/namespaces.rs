@@ -1,40 +1,37 @@
 //! Subscriptions that follow a namespace, and the consumers that watch it for them.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use actix::{Addr, Context, Handler, Recipient};
 
 use super::{Directory, LiveTopic};
 use crate::actors::coordinator::SubscriptionCall;
-use crate::actors::records::{GroupRecord, Key};
+use crate::actors::records::Key;
 use crate::actors::request::{Call, Gather, Reply, notices, requests};
 use crate::actors::topic::{ToSubscription, Topic};
 use crate::model::attributes::matches;
 use crate::model::error::{Error, ErrorKind, Result};
-use crate::model::group::wrong_kind;
 use crate::model::info::{Properties, SubscriptionKind};
-use crate::model::names::{Namespace, RegionName, SubscriptionName, TopicName};
-
-const MAX_GROUPS: usize = 10_000;
-const MAX_FILTERS: usize = 64;
+use crate::model::names::{RegionName, SubscriptionName, TopicName};
+use crate::model::namespaces::{Follower, GroupName, group_not_found};
 
 /// Tells a consumer of the matching topics, now and as they change. The first event comes before
 /// the answer, which waits until the group is durable.
 pub struct Watch {
     pub id: u64,
-    pub watcher: Watcher,
-    pub kind: SubscriptionKind,
-    pub may_create: bool,
+    pub follower: Follower,
+    pub connection: Recipient<NamespaceMessage>,
 }
 
-#[derive(Clone)]
 pub struct Watcher {
-    pub namespace: Namespace,
-    pub subscription: SubscriptionName,
-    pub filter: Properties,
+    pub group: GroupName,
+    filter: Properties,
     pub connection: Recipient<NamespaceMessage>,
 }
 
 /// Fails if a matching topic has the subscription as another kind. It changes nothing.
-pub struct CheckKind(pub Watcher, pub SubscriptionKind);
+pub struct CheckKind(pub Follower);
 
 /// Ends a watch, and the group too if asked and nobody else watches for it.
 pub struct Unwatch {
@@ -43,7 +40,7 @@ pub struct Unwatch {
 }
 
 /// Deletes a subscription on every topic of a namespace.
-pub struct DeleteGroup(pub Namespace, pub SubscriptionName);
+pub struct DeleteGroup(pub GroupName);
 
 /// An event for the watch with this id.
 pub struct NamespaceMessage(pub u64, pub NamespaceEvent);
@@ -69,7 +66,7 @@ impl Directory {
         after: Option<&Properties>,
     ) {
         self.signals.get(topic.namespace()).inspect(|signal| signal.send_replace(()));
-        for (id, watcher) in self.watchers.iter().filter(|(_, w)| topic.is_in(&w.namespace)) {
+        for (id, watcher) in self.watchers.iter().filter(|(_, w)| topic.is_in(&w.group.0)) {
             let is_match = |properties: &Properties| matches(properties, &watcher.filter);
             let event = match (before.is_some_and(is_match), after.is_some_and(is_match)) {
                 (false, true) => NamespaceEvent::Added(topic.clone()),
@@ -84,7 +81,8 @@ impl Directory {
     /// received, where a removal would let their acknowledgements skip the topic and succeed.
     pub(super) fn interrupt_watchers(&mut self, region: &RegionName) {
         let is_struck = |watcher: &Watcher| {
-            self.followed_by(watcher).any(|topic| topic.record.attributes.region == *region)
+            self.followed(&watcher.group, &watcher.filter)
+                .any(|topic| topic.record.attributes.region == *region)
         };
         let struck = self.watchers.iter().filter(|(_, watcher)| is_struck(watcher));
         for id in struck.map(|(id, _)| *id).collect::<Vec<_>>() {
@@ -98,9 +96,12 @@ impl Directory {
         watchers: impl IntoIterator<Item = (&'a u64, &'a Watcher)>,
     ) {
         let down = self.topics.iter().filter(|(_, topic)| self.is_down(&topic.region));
-        let down: Vec<_> = down.map(|(name, _)| name).collect();
+        let down = down.map(|(name, _)| name.namespace());
+        #[cfg(feature = "cluster")]
+        let down = down.chain(self.clustered.iter().flat_map(|c| &c.cut_off).map(String::as_str));
+        let down: BTreeSet<_> = down.collect();
         for (id, watcher) in watchers {
-            let is_cut_off = down.iter().any(|topic| topic.is_in(&watcher.namespace));
+            let is_cut_off = down.contains(watcher.group.0.as_str());
             watcher.connection.do_send(NamespaceMessage(*id, NamespaceEvent::Outage(is_cut_off)));
         }
     }
@@ -116,75 +117,46 @@ impl Directory {
             .map(|((_, name), group)| (name, group.kind))
     }
 
-    fn watch(
-        &mut self,
-        Watch { id, watcher, kind, may_create }: Watch,
-        done: &Gather,
-    ) -> Result<()> {
-        let Watcher { namespace, subscription, filter, connection } = &watcher;
-        let key = (namespace.clone(), subscription.clone());
-        let mut group = match self.groups.get(&key) {
-            Some(group) if group.kind != kind => {
-                let what = format_args!("{subscription} on namespace {namespace}");
-                return Err(wrong_kind(what, group.kind, kind));
-            }
-            Some(group) => group.clone(),
-            None if !may_create => return Err(group_not_found(namespace, subscription)),
-            None if self.groups.len() >= MAX_GROUPS => {
-                return Err(Error::limit(MAX_GROUPS, "namespace subscriptions"));
-            }
-            None => GroupRecord { kind, filters: Default::default() },
-        };
-        let is_changed = group.filters.insert(filter.clone());
-        if group.filters.len() > MAX_FILTERS {
-            return Err(Error::limit(
-                MAX_FILTERS,
-                "different filters for a namespace subscription",
-            ));
+    fn watch(&mut self, Watch { id, follower, connection }: Watch, done: &Gather) -> Result<()> {
+        #[cfg(feature = "cluster")]
+        self.follow_cluster();
+        let changed = follower.join(&self.groups)?;
+        let Follower { group, filter, .. } = follower;
+        if self.keeps_catalogue() {
+            let change = changed.as_ref().map(|record| Key::group(&group).put(record));
+            self.commit(change.into_iter().collect(), done.part());
+            Arc::make_mut(&mut self.groups).extend(changed.map(|record| (group.clone(), record)));
+        } else if changed.is_some() {
+            return Err(Error::unavailable("the subscription was ended while the consumer joined"));
         }
-
+        let present = self.followed(&group, &filter).map(|t| t.record.name.clone()).collect();
+        let watcher = Watcher { group, filter, connection };
         self.announce_outages([(&id, &watcher)]);
-        let present = self.followed_by(&watcher).map(|topic| topic.record.name.clone()).collect();
-        connection.do_send(NamespaceMessage(id, NamespaceEvent::Present(present)));
-        let change = is_changed.then(|| Key::group(namespace, subscription).put(&group));
-        self.commit(change.into_iter().collect(), done.part());
-        self.groups.insert(key, group);
+        watcher.connection.do_send(NamespaceMessage(id, NamespaceEvent::Present(present)));
         self.watchers.insert(id, watcher);
         Ok(())
     }
 
-    fn followed_by(&self, watcher: &Watcher) -> impl Iterator<Item = &LiveTopic> {
+    fn followed(
+        &self,
+        (namespace, _): &GroupName,
+        filter: &Properties,
+    ) -> impl Iterator<Item = &LiveTopic> {
         self.topics.values().filter_map(|topic| topic.live.as_ref()).filter(
             |LiveTopic { record, .. }| {
-                record.name.is_in(&watcher.namespace)
-                    && matches(&record.properties, &watcher.filter)
+                record.name.is_in(namespace) && matches(&record.properties, filter)
             },
         )
     }
 
-    /// Whether there was such a group.
-    fn end_group(
-        &mut self,
-        namespace: &Namespace,
-        name: &SubscriptionName,
-        reply: Reply<()>,
-    ) -> bool {
-        self.commit(vec![Key::group(namespace, name).delete()], reply);
-        self.groups.remove(&(namespace.clone(), name.clone())).is_some()
+    fn end_group(&mut self, group: GroupName, reply: Reply<()>) {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster() {
+            return self.env.spawn(async move { reply.send(cluster.end_group(&group).await) });
+        }
+        self.commit(vec![Key::group(&group).delete()], reply);
+        Arc::make_mut(&mut self.groups).remove(&group);
     }
-}
-
-impl Watcher {
-    fn is_for(&self, namespace: &Namespace, subscription: &SubscriptionName) -> bool {
-        self.namespace == *namespace && self.subscription == *subscription
-    }
-}
-
-fn group_not_found(namespace: &Namespace, name: &SubscriptionName) -> Error {
-    Error::new(
-        ErrorKind::SubscriptionNotFound,
-        format!("namespace {namespace} has no subscription {name}"),
-    )
 }
 
 impl Handler<Call<Watch>> for Directory {
@@ -201,13 +173,13 @@ impl Handler<Call<CheckKind>> for Directory {
 
     fn handle(
         &mut self,
-        Call(CheckKind(watcher, kind), reply): Call<CheckKind>,
+        Call(CheckKind(Follower { group, filter, kind, .. }), reply): Call<CheckKind>,
         _: &mut Context<Self>,
     ) {
         let done = Gather::new(reply);
-        for topic in self.followed_by(&watcher) {
+        for topic in self.followed(&group, &filter) {
             let check = SubscriptionCall::CheckKind(kind, done.part());
-            topic.address.do_send(ToSubscription(watcher.subscription.clone(), check));
+            topic.address.do_send(ToSubscription(group.1.clone(), check));
         }
     }
 }
@@ -221,11 +193,10 @@ impl Handler<Call<Unwatch>> for Directory {
         _: &mut Context<Self>,
     ) {
         match self.watchers.remove(&id) {
-            Some(Watcher { namespace, subscription, .. })
-                if ends_group
-                    && !self.watchers.values().any(|w| w.is_for(&namespace, &subscription)) =>
+            Some(Watcher { group, .. })
+                if ends_group && !self.watchers.values().any(|other| other.group == group) =>
             {
-                self.end_group(&namespace, &subscription, reply);
+                self.end_group(group, reply);
             }
             _ => reply.send(Ok(())),
         }
@@ -237,9 +208,10 @@ impl Handler<Call<DeleteGroup>> for Directory {
 
     fn handle(
         &mut self,
-        Call(DeleteGroup(namespace, name), reply): Call<DeleteGroup>,
+        Call(DeleteGroup(group), reply): Call<DeleteGroup>,
         _: &mut Context<Self>,
     ) {
+        let (namespace, name) = group.clone();
         let topics = self.topics.iter().filter(|(topic, _)| topic.is_in(&namespace));
         let addresses = topics.map(|(_, topic)| match &topic.live {
             Some(live) => Ok(live.address.clone()),
@@ -249,17 +221,16 @@ impl Handler<Call<DeleteGroup>> for Directory {
             Ok(addresses) => addresses,
             Err(error) => return reply.send(Err(error)),
         };
-        let not_found = group_not_found(&namespace, &name);
-        for (id, watcher) in
-            self.watchers.extract_if(.., |_, watcher| watcher.is_for(&namespace, &name))
-        {
+        let not_found = group_not_found(&group);
+        for (id, watcher) in self.watchers.extract_if(.., |_, watcher| watcher.group == group) {
             watcher
                 .connection
                 .do_send(NamespaceMessage(id, NamespaceEvent::Ended(not_found.clone())));
         }
 
         let (group_reply, group_ended) = Reply::channel();
-        let mut existed = self.end_group(&namespace, &name, group_reply);
+        let mut existed = self.groups.contains_key(&group);
+        self.end_group(group, group_reply);
         let delete = |topic: Addr<Topic>| {
             let (reply, deleted) = Reply::channel();
             topic.do_send(ToSubscription(name.clone(), SubscriptionCall::Delete(reply)));

@@ -12,7 +12,7 @@ use actix::{ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
 use super::{Directory, TopicEntry};
 use crate::actors::environment::Environment;
 use crate::actors::records::{Key, RegionRecord, StoredRegion};
-use crate::actors::region::{Destroy, Region, RegionChanged, remove_files};
+use crate::actors::region::{Destroy, Region, RegionChanged, Site, remove_files};
 use crate::actors::request::{Call, Gather, Reply, Stop, ask, requests};
 use crate::actors::topic::commit;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -31,6 +31,8 @@ requests!(CreateRegion => (), DropRegion => (), ListRegions => Vec<RegionInfo>);
 
 pub struct RegionEntry {
     pub address: Addr<Region>,
+    site: Site,
+    /// As its record has it.
     dir: Option<PathBuf>,
     store: Result<Arc<dyn Store>>,
     /// Who waits for its first try at recovery.
@@ -45,14 +47,22 @@ impl Directory {
         dir: Option<PathBuf>,
         first_try: Gather,
     ) {
-        let path = self.region_path(&name, &dir);
-        let address =
-            Region::launch(&self.env, name.clone(), path, self.address.clone().recipient());
-        let store = Err(Error::unavailable("it is being recovered"));
-        self.regions.insert(
-            name,
-            RegionEntry { address, dir, store, first_try: Some(first_try), is_leaving: false },
-        );
+        let site = Site::Disk(self.region_path(&name, &dir));
+        self.start_site(name, site, first_try).dir = dir;
+    }
+
+    pub(super) fn start_site(
+        &mut self,
+        name: RegionName,
+        site: Site,
+        first_try: Gather,
+    ) -> &mut RegionEntry {
+        let directory = self.address.clone().recipient();
+        let address = Region::launch(&self.env, name.clone(), site.clone(), directory);
+        let (store, first_try) =
+            (Err(Error::unavailable("it is being recovered")), Some(first_try));
+        let entry = RegionEntry { address, site, dir: None, store, first_try, is_leaving: false };
+        self.regions.entry(name).insert_entry(entry).into_mut()
     }
 
     pub(super) fn store(&self, region: &RegionName) -> Result<&Arc<dyn Store>> {
@@ -78,13 +88,12 @@ impl Directory {
     }
 
     fn region(&self, name: &RegionName) -> Result<&RegionEntry> {
-        let missing =
-            || Error::new(ErrorKind::RegionNotFound, format!("region {name} does not exist"));
-        self.regions.get(name).ok_or_else(missing)
+        self.regions.get(name).ok_or_else(|| name.not_found())
     }
 
     fn region_path(&self, name: &RegionName, dir: &Option<PathBuf>) -> PathBuf {
-        dir.clone().unwrap_or_else(|| self.data_dir.region_path(name.as_str()))
+        let inside = || Some(self.data_dir.as_ref()?.region_path(name.as_str()));
+        dir.clone().or_else(inside).unwrap_or_default()
     }
 
     /// Stops a region's topics and keeps their names taken.
@@ -102,7 +111,7 @@ impl Directory {
             .extract_if(.., |topic, entry| entry.region == name && !found.contains(topic));
         let stale_placements: Vec<_> =
             lost.map(|(topic, _)| Key::placement(&topic).delete()).collect();
-        if name != RegionName::default() {
+        if name != RegionName::default() && self.keeps_catalogue() {
             self.commit(stale_placements, Reply::ignore());
         }
         for topic in stored.topics {
@@ -117,7 +126,7 @@ impl Directory {
         first_try: &Gather,
         ctx: &mut Context<Self>,
     ) {
-        self.groups = std::mem::take(&mut stored.groups);
+        self.groups = std::mem::take(&mut stored.groups).into();
         for (name, RegionRecord { dir, complete }) in std::mem::take(&mut stored.regions) {
             let is_started = self.regions.contains_key(&name);
             if !is_started {
@@ -199,8 +208,8 @@ impl Directory {
             )));
         }
         let path = self.region_path(name, dir);
-        let taken = |(other, entry): &(&RegionName, &RegionEntry)| {
-            path.starts_with(self.region_path(other, &entry.dir))
+        let taken = |(_, entry): &(&RegionName, &RegionEntry)| {
+            entry.site.path().is_some_and(|theirs| path.starts_with(theirs))
         };
         if let Some((other, _)) = self.regions.iter().find(taken) {
             return Err(Error::invalid(format!("{path:?} belongs to region {other}")));
@@ -255,26 +264,32 @@ impl Handler<RegionChanged> for Directory {
         RegionChanged { region, actor, state }: RegionChanged,
         ctx: &mut Context<Self>,
     ) {
+        let is_catalogue = region == RegionName::default() && self.keeps_catalogue();
         let is_current = |entry: &&mut RegionEntry| entry.address == actor && !entry.is_leaving;
         let Some(entry) = self.regions.get_mut(&region).filter(is_current) else {
             return;
         };
         let is_first_try = entry.first_try.is_some();
         let first_try = entry.first_try.take().unwrap_or_else(|| Gather::new(Reply::ignore()));
+        // Watchers hear of what this changes in a later message, so after the topics below.
+        #[cfg(feature = "cluster")]
+        if let Site::Leased(tenure) = &entry.site {
+            tenure.report(state.as_ref().err());
+        }
         match state {
             Ok((store, mut stored)) => {
                 if !is_first_try {
                     tracing::info!(%region, "region recovered");
                 }
                 entry.store = Ok(Arc::clone(&store));
-                if region == RegionName::default() {
+                if is_catalogue {
                     self.adopt_catalogue(&mut stored, &first_try, ctx);
                 }
                 self.recovered(region, store, stored);
                 self.announce_outages(&self.watchers);
             }
             Err(error) => {
-                let is_reported = is_first_try && region == RegionName::default();
+                let is_reported = is_first_try && is_catalogue;
                 if !is_reported && entry.store.as_ref().err() != Some(&error) {
                     tracing::error!(%region, %error, "region failed; trying to recover it");
                 }
@@ -312,10 +327,7 @@ impl Handler<Call<DropRegion>> for Directory {
     type Result = ();
 
     fn handle(&mut self, Call(DropRegion(name), reply): Call<DropRegion>, ctx: &mut Context<Self>) {
-        if name == RegionName::default() {
-            return reply.send(Err(Error::invalid("the default region cannot be dropped")));
-        }
-        let dir = match self.region(&name) {
+        let dir = match name.check_droppable().and_then(|()| self.region(&name)) {
             Ok(region) => region.dir.clone(),
             Err(error) => return reply.send(Err(error)),
         };
@@ -336,6 +348,7 @@ impl Handler<Call<ListRegions>> for Directory {
         let describe = |(name, entry): (&RegionName, &RegionEntry)| RegionInfo {
             name: name.to_string(),
             dir: self.region_path(name, &entry.dir).display().to_string(),
+            node: None,
             topics: self.topics.values().filter(|topic| topic.region == *name).count() as u64,
             fault: entry.store.as_ref().err().map(Error::to_string),
             disk_full: entry.store.as_ref().is_ok_and(|store| !store.has_room()),

@@ -78,10 +78,33 @@ impl Directory {
         match self.topics.get(name) {
             Some(TopicEntry { live: Some(live), .. }) => Ok(live),
             Some(TopicEntry { region, .. }) => Err(self.region_down(region)),
-            None => {
-                Err(Error::new(ErrorKind::TopicNotFound, format!("topic {name} does not exist")))
-            }
+            None => Err(name.not_found()),
         }
+    }
+
+    /// Calls `then` once it is certain that this server has the topic or no server has, which on
+    /// a single one is at once. Requests for one name keep their order.
+    fn when_known(
+        &mut self,
+        name: TopicName,
+        creation: Option<CreateTopic>,
+        ctx: &mut Context<Self>,
+        then: impl FnOnce(&mut Self, Result<Option<CreateTopic>>, &mut Context<Self>) + 'static,
+    ) {
+        #[cfg(feature = "cluster")]
+        if self.must_look_up(&name) {
+            let mut creation = creation;
+            let wanted = match creation.as_mut().map(|new| self.choose_region(new)).transpose() {
+                Ok(wanted) => wanted,
+                Err(error) => return then(self, Err(error), ctx),
+            };
+            let resume = |this: &mut _, known: Result<()>, ctx: &mut _| {
+                then(this, known.map(|()| creation), ctx);
+            };
+            return self.look_up(name, wanted, ctx, Box::new(resume));
+        }
+        drop(name);
+        then(self, Ok(creation), ctx);
     }
 
     fn plan(&self, CreateTopic { name, segments, settings }: CreateTopic) -> Result<StoredTopic> {
@@ -122,7 +145,7 @@ impl Directory {
         then: impl FnOnce(Result<&LiveTopic>) + 'static,
     ) {
         let topic = match self.plan(request) {
-            Ok(topic) if topic.record.attributes.region == RegionName::default() => {
+            Ok(topic) if !self.needs_placement(&topic.record.attributes.region) => {
                 return then(self.store_and_start(topic));
             }
             Ok(topic) => topic,
@@ -134,6 +157,11 @@ impl Directory {
         ctx.wait(placed.into_actor(self).map(|placed, this, _| {
             then(placed.and_then(|()| this.store_and_start(topic)));
         }));
+    }
+
+    /// Whether the default region must record that a topic is in this one.
+    fn needs_placement(&self, region: &RegionName) -> bool {
+        self.keeps_catalogue() && *region != RegionName::default()
     }
 
     fn store_and_start(&mut self, topic: StoredTopic) -> Result<&LiveTopic> {
@@ -150,6 +178,38 @@ impl Directory {
         commit(&*store, changes, Reply::ignore());
         self.start_topic(topic, region, store);
         self.live(&name)
+    }
+
+    /// The commit is queued here, so that it comes before that of a new topic of the same name.
+    fn delete(&mut self, name: TopicName, reply: Reply<()>, ctx: &mut Context<Self>) {
+        let Some(TopicEntry { region, live: Some(topic) }) = self.topics.remove(&name) else {
+            return;
+        };
+        if region == RegionName::default() && self.keeps_catalogue() {
+            topic.store.delete(reply);
+            return self.stop_topic(topic);
+        }
+        let (deleted_reply, deleted) = Reply::channel();
+        topic.store.delete(deleted_reply);
+        self.stop_topic(topic);
+        // The name is free only once the other region can no longer bring the topic back. The
+        // Directory goes on meanwhile, so that a stalled disk holds up no other region.
+        self.topics.insert(name.clone(), TopicEntry { region: region.clone(), live: None });
+        ctx.spawn(deleted.into_actor(self).map(move |deleted, this, _| {
+            let is_reserved = |entry: &TopicEntry| entry.region == region && entry.live.is_none();
+            if deleted.is_ok() && this.topics.get(&name).is_some_and(is_reserved) {
+                this.topics.remove(&name);
+                #[cfg(feature = "cluster")]
+                if let Some(cluster) = this.cluster() {
+                    let unlisted = cluster.unplace(&name, &region);
+                    return this
+                        .env
+                        .spawn(futures_util::FutureExt::map(unlisted, |()| reply.send(deleted)));
+                }
+                this.commit(vec![Key::placement(&name).delete()], Reply::ignore());
+            }
+            reply.send(deleted);
+        }));
     }
 
     fn update(&mut self, name: &TopicName, settings: &TopicSettings, done: &Gather) -> Result<()> {
@@ -183,12 +243,17 @@ impl Handler<WithTopic> for Directory {
     fn handle(&mut self, WithTopic { name, create, then }: WithTopic, ctx: &mut Context<Self>) {
         let hand_over =
             |topic: Result<&LiveTopic>| then.send(topic.map(|topic| topic.address.clone()));
-        if create && self.env.config.auto_create_topics && !self.topics.contains_key(&name) {
-            let request = CreateTopic { name, segments: None, settings: TopicSettings::new() };
-            self.create(request, ctx, hand_over);
-        } else {
-            hand_over(self.live(&name));
-        }
+        let creation = (create && self.env.config.auto_create_topics).then(|| CreateTopic {
+            name: name.clone(),
+            segments: None,
+            settings: TopicSettings::new(),
+        });
+        self.when_known(name.clone(), creation, ctx, move |this, known, ctx| match known {
+            Ok(Some(creation)) if !this.topics.contains_key(&name) => {
+                this.create(creation, ctx, hand_over);
+            }
+            known => hand_over(known.and_then(|_| this.live(&name))),
+        });
     }
 }
 
@@ -196,9 +261,14 @@ impl Handler<Call<CreateTopic>> for Directory {
     type Result = ();
 
     fn handle(&mut self, Call(request, reply): Call<CreateTopic>, ctx: &mut Context<Self>) {
-        self.create(request, ctx, |topic| match topic {
+        let confirm = |topic: Result<&LiveTopic>| match topic {
             Ok(topic) => topic.store.commit(Vec::new(), reply),
             Err(error) => reply.send(Err(error)),
+        };
+        self.when_known(request.name.clone(), Some(request), ctx, |this, known, ctx| match known {
+            Ok(Some(request)) => this.create(request, ctx, confirm),
+            Ok(None) => {}
+            Err(error) => confirm(Err(error)),
         });
     }
 }
@@ -209,54 +279,39 @@ impl Handler<Call<UpdateTopic>> for Directory {
     fn handle(
         &mut self,
         Call(UpdateTopic(name, settings), reply): Call<UpdateTopic>,
-        _: &mut Context<Self>,
+        ctx: &mut Context<Self>,
     ) {
-        let done = Gather::new(reply);
-        done.part().send(self.update(&name, &settings, &done));
+        self.when_known(name.clone(), None, ctx, move |this, known, _| {
+            let done = Gather::new(reply);
+            done.part().send(known.and_then(|_| this.update(&name, &settings, &done)));
+        });
     }
 }
 
 impl Handler<Call<Settings>> for Directory {
     type Result = ();
 
-    fn handle(&mut self, Call(Settings(name), reply): Call<Settings>, _: &mut Context<Self>) {
-        reply.send(self.live(&name).map(|topic| topic.record.clone()));
+    fn handle(&mut self, Call(Settings(name), reply): Call<Settings>, ctx: &mut Context<Self>) {
+        self.when_known(name.clone(), None, ctx, move |this, known, _| {
+            reply.send(known.and_then(|_| this.live(&name)).map(|topic| topic.record.clone()));
+        });
     }
 }
 
 impl Handler<Call<DeleteTopic>> for Directory {
     type Result = ();
 
-    /// The commit is queued here, so that it comes before that of a new topic of the same name.
     fn handle(
         &mut self,
         Call(DeleteTopic(name), reply): Call<DeleteTopic>,
         ctx: &mut Context<Self>,
     ) {
-        if let Err(error) = self.live(&name) {
-            return reply.send(Err(error));
-        }
-        let Some(TopicEntry { region, live: Some(topic) }) = self.topics.remove(&name) else {
-            return;
-        };
-        if region == RegionName::default() {
-            topic.store.delete(reply);
-            return self.stop_topic(topic);
-        }
-        let (deleted_reply, deleted) = Reply::channel();
-        topic.store.delete(deleted_reply);
-        self.stop_topic(topic);
-        // The name is free only once the other region can no longer bring the topic back. The
-        // Directory goes on meanwhile, so that a stalled disk holds up no other region.
-        self.topics.insert(name.clone(), TopicEntry { region: region.clone(), live: None });
-        ctx.spawn(deleted.into_actor(self).map(move |deleted, this, _| {
-            let is_reserved = |entry: &TopicEntry| entry.region == region && entry.live.is_none();
-            if deleted.is_ok() && this.topics.get(&name).is_some_and(is_reserved) {
-                this.topics.remove(&name);
-                this.commit(vec![Key::placement(&name).delete()], Reply::ignore());
+        self.when_known(name.clone(), None, ctx, |this, known, ctx| {
+            match known.and_then(|_| this.live(&name)) {
+                Ok(_) => this.delete(name, reply, ctx),
+                Err(error) => reply.send(Err(error)),
             }
-            reply.send(deleted);
-        }));
+        });
     }
 }
 

@@ -1,5 +1,7 @@
 //! The broker's operations as plain calls. Every protocol translates to these.
 
+#[cfg(feature = "cluster")]
+mod clustered;
 mod dead_letters;
 mod describe;
 mod explain;
@@ -12,11 +14,12 @@ pub mod watching;
 use std::sync::Arc;
 
 use actix::{Addr, Handler};
+use tokio::sync::watch;
 
 use super::coordinator::{Disposal, SubscriptionCall};
 use super::directory::{
-    CreateRegion, CreateTopic, DeleteGroup, DeleteTopic, Directory, DropRegion, ListRegions,
-    ListTopics, Settings, UpdateTopic, WithTopic,
+    CheckKind, CreateRegion, CreateTopic, DeleteGroup, DeleteTopic, Directory, DropRegion,
+    ListRegions, ListTopics, Settings, UpdateTopic, WithTopic,
 };
 use super::environment::Environment;
 use super::request::{Call, Reply, Request, Stop, ask};
@@ -27,15 +30,28 @@ use crate::model::grants::Grants;
 use crate::model::info::RegionInfo;
 use crate::model::layout::Reshape;
 use crate::model::names::{Label, Namespace, RegionName, SubscriptionName, TopicName};
-use crate::protocol::native::{AdminAnswer, AdminRequest, NAMES_PER_PAGE};
+use crate::model::namespaces::Follower;
+use crate::protocol::native::{AdminAnswer, AdminRequest, ClusterWelcome, NAMES_PER_PAGE, Nodes};
 use crate::storage::{DataDir, Wal};
 
 #[derive(Clone)]
 pub struct Service {
     pub(super) env: Arc<Environment>,
     pub(super) directory: Addr<Directory>,
-    /// The lock, held until the last user of the stores is gone.
-    _data_dir: Arc<DataDir>,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    ground: Arc<Ground>,
+}
+
+/// What the stores need, held until the last of their users is gone.
+enum Ground {
+    Disk {
+        _lock: Arc<DataDir>,
+    },
+    #[cfg(feature = "cluster")]
+    Cluster {
+        cluster: Arc<crate::cluster::Cluster>,
+        _threads: crate::cluster::Threads,
+    },
 }
 
 impl Service {
@@ -51,7 +67,7 @@ impl Service {
         let (reply, ready) = Reply::channel();
         let data_dir = Arc::new(data_dir);
         let directory = Directory::launch(&env, Arc::clone(&data_dir), reply);
-        let service = Self { env, directory, _data_dir: data_dir };
+        let service = Self { env, directory, ground: Arc::new(Ground::Disk { _lock: data_dir }) };
         match ready.await {
             Ok(()) => Ok(service),
             Err(cause) => {
@@ -61,8 +77,17 @@ impl Service {
         }
     }
 
+    /// Gives a node's regions to the others, and goes on sending clients there.
+    pub async fn hand_over(&self) {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster() {
+            cluster.leave().await;
+        }
+    }
+
     /// Commits what the actors have taken in, and closes the stores.
     pub async fn stop(&self) -> Result<()> {
+        self.hand_over().await;
         ask(&self.directory, Stop).await
     }
 
@@ -71,7 +96,13 @@ impl Service {
         &self.env.config
     }
 
+    /// Those that this server has, which in a cluster are not all.
     pub async fn regions(&self) -> Result<Vec<RegionInfo>> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster() {
+            let is_own = |region: &RegionInfo| region.node.as_ref() == Some(&cluster.own().name);
+            return Ok(cluster.regions().into_iter().filter(is_own).collect());
+        }
         ask(&self.directory, ListRegions).await
     }
 
@@ -82,6 +113,12 @@ impl Service {
         grants: Arc<Grants>,
     ) -> Result<AdminAnswer> {
         use AdminRequest as R;
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster()
+            && let Some(answer) = clustered::administer(cluster, &request, &grants).await?
+        {
+            return Ok(answer);
+        }
         let (directory, topic_name) = (&self.directory, TopicName::parse);
         match request {
             R::ListTopics { after } => {
@@ -142,6 +179,7 @@ impl Service {
             R::PurgeDeadLetters { topic, subscription } => {
                 return self.dispose(&topic, &subscription, Disposal::Purge).await;
             }
+            R::ListNodes {} => return Ok(AdminAnswer::Nodes(Vec::new())),
             R::ListRegions {} => {
                 return self.regions().await.map(AdminAnswer::Regions);
             }
@@ -199,11 +237,9 @@ impl Service {
                 self.ask_subscription(&topic, &subscription, SubscriptionCall::Delete).await
             }
             R::DeleteNamespaceSubscription { namespace, subscription } => {
-                let group = DeleteGroup(
-                    Namespace::parse(&namespace)?,
-                    SubscriptionName::parse(&subscription)?,
-                );
-                ask(directory, group).await
+                let group =
+                    (Namespace::parse(&namespace)?, SubscriptionName::parse(&subscription)?);
+                ask(directory, DeleteGroup(group)).await
             }
             R::CreateRegion { region, dir } => {
                 ask(directory, CreateRegion(RegionName::parse(&region)?, dir.map(Into::into))).await
@@ -213,6 +249,33 @@ impl Service {
             }
         }
         .map(|()| AdminAnswer::Done {})
+    }
+
+    /// What a cluster's node tells a new client, and the later lists of nodes.
+    pub(super) fn welcome(&self) -> Option<(ClusterWelcome, watch::Receiver<Nodes>)> {
+        cfg_select! {
+            feature = "cluster" => self.cluster().map(|cluster| cluster.welcome()),
+            _ => None,
+        }
+    }
+
+    /// What comes before a namespace consumer's watch. Its kind is checked first, so that a
+    /// consumer of the wrong one leaves no subscription on other topics.
+    pub(super) fn admit_follower(
+        &self,
+        follower: Follower,
+    ) -> impl Future<Output = Result<()>> + use<> {
+        let this = self.clone();
+        async move {
+            if follower.may_create {
+                ask(&this.directory, CheckKind(follower.clone())).await?;
+            }
+            #[cfg(feature = "cluster")]
+            if let Some(cluster) = this.cluster() {
+                cluster.join_group(&follower).await?;
+            }
+            Ok(())
+        }
     }
 
     /// A topic for a producer, answered only once the topic is durable.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use braidmq::text::without_mark;
 use toml::{Table, Value};
 
-use super::settings::{SETTINGS, Setting, Settings};
+use super::settings::{self, Setting, Settings};
 
 pub fn apply(path: &Path, config: &mut Settings) -> Result<()> {
     let bytes = std::fs::read(path)?;
@@ -46,7 +46,7 @@ fn syntax_error(text: &str, error: &toml::de::Error) -> anyhow::Error {
 fn find(key: &str) -> Result<&'static Setting> {
     let name = key.replace('_', "-");
     let likeness = |setting: &Setting| strsim::jaro_winkler(&name.to_lowercase(), setting.name);
-    let nearest = SETTINGS.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+    let nearest = settings::all().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
     let nearest = nearest.context("there are no settings")?;
     if nearest.name != name {
         let known = nearest.name.replace('-', if key.contains('_') { "_" } else { "-" });
@@ -77,7 +77,7 @@ fn pairs(table: &Table) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cli::serve::settings::defaults;
+    use crate::cli::serve::settings::{SETTINGS, defaults};
 
     const SAMPLE: &str = include_str!("../../../packaging/braidmq.toml");
 

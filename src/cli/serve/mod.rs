@@ -32,6 +32,7 @@ struct Ready {
     url: String,
     pulsar_url: Option<String>,
     http_url: Option<String>,
+    /// In a cluster, the bucket.
     data_dir: String,
     durability: &'static str,
 }
@@ -49,13 +50,12 @@ impl Serve {
     }
 
     async fn serve(config: Config, globals: &Globals) -> Result<()> {
-        let data_dir = std::path::absolute(&config.data_dir)?.display().to_string();
+        let (label, data_dir, durability) = storage(&config)?;
         raise_descriptor_limit();
         let mut signals = Signals::catch()?;
 
         let broker = Broker::start(config).await?;
         let url = broker.url().context("the server has no address")?;
-        let durability = "synced to disk before each confirmation";
         let ready = Ready {
             url,
             pulsar_url: broker.pulsar_url(),
@@ -75,7 +75,7 @@ impl Serve {
                 ("Listening on", ready.url.clone()),
                 ("Pulsar clients", ready.pulsar_url.clone().unwrap_or_else(|| "off".into())),
                 ("Console and API", ready.http_url.clone().unwrap_or_else(|| "off".into())),
-                ("Data directory", ready.data_dir.clone()),
+                (label, ready.data_dir.clone()),
                 ("Durability", ready.durability.into()),
             ])
         })?;
@@ -90,7 +90,7 @@ impl Serve {
         }
     }
 
-    fn settings(&self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<Settings> {
         let mut config = settings::defaults();
         if let Some(path) = &self.config {
             file::apply(path, &mut config)
@@ -99,6 +99,17 @@ impl Serve {
         self.overrides.apply(&mut config)?;
         Ok(config)
     }
+}
+
+/// Where the data goes: a label, the place, and when it is safe.
+fn storage(config: &Config) -> Result<(&'static str, String, &'static str)> {
+    #[cfg(feature = "cluster")]
+    if config.cluster.is_on() {
+        let durability = "in the bucket before each confirmation";
+        return Ok(("Bucket", config.cluster.bucket.url.clone(), durability));
+    }
+    let data_dir = std::path::absolute(&config.data_dir)?.display().to_string();
+    Ok(("Data directory", data_dir, "synced to disk before each confirmation"))
 }
 
 /// Each connection takes a descriptor, and the usual soft limit is only 1,024.

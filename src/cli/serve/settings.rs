@@ -61,6 +61,10 @@ macro_rules! settings {
     };
 }
 
+pub fn all() -> impl Iterator<Item = &'static Setting> {
+    SETTINGS.iter().chain(CLUSTER_SETTINGS)
+}
+
 pub const SETTINGS: &[Setting] = settings! {
     "data-dir", data_dir, DIRECTORY, "Where the data lives; locked against a second server";
     "listen", listen, ADDRESS, "An address for the native protocol; port 0 picks one";
@@ -102,6 +106,65 @@ pub const SETTINGS: &[Setting] = settings! {
     "threads", threads, number(), "Threads for connections and topics; storage has its own";
 };
 
+#[cfg(feature = "cluster")]
+const CLUSTER_SETTINGS: &[Setting] = settings! {
+    "etcd", cluster.etcd, URLS, "The members of etcd; with them, the server is a node of a cluster";
+    "etcd-prefix", cluster.etcd_prefix, TEXT, "The start of the cluster's keys in etcd";
+    "etcd-user", cluster.etcd_user, OPTIONAL_TEXT, "A user of etcd";
+    "etcd-password", cluster.etcd_password, SECRET, "That user's password; prefer the variable";
+    "etcd-ca", cluster.etcd_ca, FILE, "The PEM authorities to trust for an https:// etcd";
+    "etcd-cert", cluster.etcd_cert, FILE, "A PEM certificate to present to etcd";
+    "etcd-key", cluster.etcd_key, FILE, "That certificate's PEM private key";
+    "bucket", cluster.bucket.url, BUCKET, "Where the cluster's data lives";
+    "s3-endpoint", cluster.bucket.endpoint, OPTIONAL_TEXT, "The object store's URL, unless it is AWS";
+    "s3-region", cluster.bucket.region, OPTIONAL_TEXT, "The bucket's AWS region";
+    "s3-access-key", cluster.bucket.access_key, OPTIONAL_TEXT,
+        "The access key's id, in place of the AWS_* variables";
+    "s3-secret-key", cluster.bucket.secret_key, SECRET, "Its secret; prefer the variable";
+    "advertise", cluster.advertise, OPTIONAL_TEXT,
+        "The host under which others reach this node, if not its listeners' addresses";
+    "cluster-ca", cluster.ca, FILE, "The PEM authorities to trust when this node calls another";
+    "lease", cluster.lease, DURATION, "How long a silent node keeps its regions";
+    "regions", cluster.regions, number(), "How many regions new topics are spread over";
+};
+
+/// Ignoring the variable would put a node's data on its own disk.
+#[cfg(not(feature = "cluster"))]
+const CLUSTER_SETTINGS: &[Setting] = &[Setting {
+    name: "etcd",
+    help: "For a cluster, which needs a build with `--features cluster`",
+    placeholder: "URL,...",
+    show: |_| "none".into(),
+    apply: |_, _| bail!("this braidmq cannot join a cluster; build it with `--features cluster`"),
+}];
+
+#[cfg(feature = "cluster")]
+const URLS: Syntax<Vec<String>> = Syntax {
+    placeholder: "URL,...",
+    parse: |text| text.trim().trim_end_matches(',').split(',').map(TEXT.parse).collect(),
+    ..NAMES
+};
+#[cfg(feature = "cluster")]
+const TEXT: Syntax<String> = Syntax {
+    placeholder: "TEXT",
+    parse: |text| {
+        ensure!(!text.trim().is_empty(), "it is empty");
+        Ok(text.trim().into())
+    },
+    show: String::clone,
+};
+#[cfg(feature = "cluster")]
+const BUCKET: Syntax<String> =
+    Syntax { placeholder: "s3://BUCKET[/PREFIX]", show: |_| "none".into(), ..TEXT };
+#[cfg(feature = "cluster")]
+const OPTIONAL_TEXT: Syntax<Option<String>> = Syntax {
+    placeholder: "TEXT",
+    parse: |text| (TEXT.parse)(text).map(Some),
+    show: |_| "none".into(),
+};
+#[cfg(feature = "cluster")]
+const SECRET: Syntax<Option<String>> = Syntax { placeholder: SECRET_PLACEHOLDER, ..OPTIONAL_TEXT };
+const SECRET_PLACEHOLDER: &str = "SECRET";
 const DIRECTORY: Syntax<PathBuf> = Syntax {
     placeholder: "DIR",
     parse: |text| {
@@ -221,7 +284,7 @@ pub struct Overrides(ArgMatches);
 
 impl Overrides {
     pub fn apply(&self, config: &mut Settings) -> Result<()> {
-        for setting in SETTINGS {
+        for setting in all() {
             let Some(values) = self.0.get_many::<String>(setting.name) else { continue };
             let text = values.map(String::as_str).collect::<Vec<_>>().join(",");
             (setting.apply)(config, &text).with_context(|| {
@@ -239,10 +302,11 @@ impl Args for Overrides {
     fn augment_args(command: Command) -> Command {
         let defaults = defaults();
         // Defaults are only shown: as values they would override the file.
-        command.args(SETTINGS.iter().map(|setting| {
+        command.args(all().map(|setting| {
             let flag = Arg::new(setting.name)
                 .long(setting.name)
                 .env(setting.variable())
+                .hide_env_values(setting.placeholder == SECRET_PLACEHOLDER)
                 .value_name(setting.placeholder)
                 .action(if setting.is_list() { ArgAction::Append } else { ArgAction::Set })
                 .help(format!("{} [default: {}]", setting.help, (setting.show)(&defaults)));

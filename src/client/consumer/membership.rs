@@ -39,9 +39,12 @@ impl Membership {
     pub async fn seek(&self, to: Position) -> Result<()> {
         let id = self.id;
         check_size(&ClientCommand::Seek { request_id: u64::MAX, consumer_id: id, to: to.clone() })?;
-        let (reply, moved) = oneshot::channel();
+        let (reply, sent) = oneshot::channel();
         self.client.order(Order::Seek { id, to, reply });
-        self.client.outcome(moved).await
+        for moved in self.client.outcome(sent).await? {
+            self.client.outcome(moved).await?;
+        }
+        Ok(())
     }
 
     pub async fn close(&self) -> Result<()> {

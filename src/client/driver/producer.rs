@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Reply;
-use super::phase::Phase;
+use super::links::Links;
+use super::route::Route;
 use super::wire::{Pending, Wire};
 use crate::client::producer::{Shared, Transmit};
 use crate::client::{Trouble, stopped, timed_out};
@@ -17,7 +18,7 @@ use crate::model::names::Label;
 use crate::protocol::native::{ClientCommand, HandleId, Placed, RequestId};
 
 pub struct ProducerEntry {
-    pub phase: Phase,
+    pub route: Route,
     id: HandleId,
     shared: Arc<Shared>,
     topic_id: Option<TopicId>,
@@ -28,15 +29,15 @@ pub struct ProducerEntry {
 
 impl ProducerEntry {
     pub fn new(id: HandleId, shared: Arc<Shared>, opened: Reply<()>) -> Self {
-        let (phase, opened) = (Phase::default(), Some(opened));
-        Self { phase, id, shared, topic_id: None, opened, closing: false, closed: None }
+        let (route, opened) = (Route::default(), Some(opened));
+        Self { route, id, shared, topic_id: None, opened, closing: false, closed: None }
     }
 
     /// Sends what is due. Returns false once there is no more to do for it.
-    pub fn advance(&mut self, wire: Option<&mut Wire>) -> bool {
+    pub fn advance(&mut self, links: &mut Links) -> bool {
         let mut router = self.shared.router.lock();
         let (producer_id, is_done) = (self.id, self.closing && router.is_empty());
-        let Some(wire) = wire else { return !is_done };
+        let Some(wire) = self.route.wire(links) else { return !is_done };
         if is_done {
             let finished = router.forgettable();
             let close =
@@ -44,7 +45,7 @@ impl ProducerEntry {
             wire.request(Pending::Plain(self.closed.take()), close);
             return false;
         }
-        self.phase.open_if_due(|| {
+        self.route.open_if_due(|| {
             let (topic, topic_id) = (self.shared.topic.to_string(), self.topic_id);
             let open = |request_id| ClientCommand::OpenProducer {
                 request_id,
@@ -54,14 +55,15 @@ impl ProducerEntry {
             };
             wire.request(Pending::Open(producer_id), open)
         });
-        if matches!(self.phase, Phase::Open) {
+        if self.route.is_open() {
             router.send(&mut Sender { wire, producer: producer_id, name: &self.shared.name });
         }
         true
     }
 
     pub fn opened(&mut self, topic_id: TopicId, layout: Arc<Layout>, max_message_size: usize) {
-        (self.phase, self.topic_id) = (Phase::Open, Some(topic_id));
+        self.route.opened();
+        self.topic_id = Some(topic_id);
         self.shared.router.lock().set_max_message_size(max_message_size);
         self.shared.room.notify_waiters();
         self.set_layout(layout);

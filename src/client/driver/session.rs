@@ -1,23 +1,21 @@
 //! Everything that a client has open, which outlives any one connection.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::consumer::ConsumerEntry;
-use super::phase::Phase;
+use super::Order;
+use super::calls::Calls;
+use super::consumer::{ConsumerEntry, not_connected};
+use super::links::{LinkId, Links};
 use super::producer::ProducerEntry;
+use super::route::Route;
 use super::wire::{Pending, Wire};
-use super::{Call, Order};
-use crate::client::credentials::Credentials;
 use crate::client::{Trouble, unexpected_answer};
-use crate::model::error::{Error, Result};
-use crate::protocol::native::{
-    Answer, ClientCommand, HandleId, Outbox, Placed, RequestId, ServerCommand, Welcome,
-};
+use crate::model::error::{Error, ErrorKind, Result};
+use crate::protocol::native::{Answer, HandleId, Placed, RequestId, ServerCommand};
 
 /// How long a client with no handles left tries to tell the server that its consumers have gone.
 const LINGER: Duration = Duration::from_secs(10);
@@ -29,34 +27,29 @@ enum Response {
 }
 
 pub struct Session {
-    wire: Option<Wire>,
+    pub links: Links,
     producers: BTreeMap<HandleId, ProducerEntry>,
     consumers: BTreeMap<HandleId, ConsumerEntry>,
-    /// Calls that wait for a connection.
-    calls: Vec<Call>,
+    calls: Calls,
     /// Handles that may have something to send, some more than once.
     due: Vec<HandleId>,
     /// Producers that wait for credit, longest first.
     starved: Vec<HandleId>,
-    pinged: Instant,
     abandoned: Option<Instant>,
     trouble: Trouble,
-    credentials: Credentials,
 }
 
 impl Session {
-    pub fn new(trouble: Trouble, credentials: Credentials) -> Self {
+    pub fn new(links: Links, trouble: Trouble) -> Self {
         Self {
-            wire: None,
+            links,
             producers: BTreeMap::new(),
             consumers: BTreeMap::new(),
-            calls: Vec::new(),
+            calls: Calls::default(),
             due: Vec::new(),
             starved: Vec::new(),
-            pinged: Instant::now(),
             abandoned: None,
             trouble,
-            credentials,
         }
     }
 
@@ -65,45 +58,44 @@ impl Session {
         self.abandoned.get_or_insert_with(Instant::now);
     }
 
-    pub fn is_finished(&self) -> bool {
-        let is_answered =
-            |wire: &Wire| wire.pending.values().all(|p| matches!(p, Pending::Call(_)));
-        let is_settled = || self.consumers.is_empty() && self.wire.as_ref().is_none_or(is_answered);
-        self.abandoned
-            .is_some_and(|at| self.producers.is_empty() && (is_settled() || at.elapsed() > LINGER))
+    pub fn is_finished(&mut self) -> bool {
+        let Some(abandoned) = self.abandoned.filter(|_| self.producers.is_empty()) else {
+            return false;
+        };
+        let mut pending = self.links.sockets().flat_map(|socket| socket.wire.pending.values());
+        let is_answered = pending.all(|pending| matches!(pending, Pending::Call(_)));
+        self.consumers.is_empty() && is_answered || abandoned.elapsed() > LINGER
     }
 
-    pub fn connected(&mut self, outbox: Arc<Outbox>, welcome: Welcome) {
+    pub fn connected(&mut self) {
         *self.trouble.lock() = None;
-        let wire = self.wire.insert(Wire::new(outbox, welcome));
-        let awaited = self.calls.drain(..).filter(|call| !call.reply.is_closed());
-        awaited.for_each(|call| wire.call(call));
-        self.due.extend(self.producers.keys().chain(self.consumers.keys()));
+        self.consumers.values_mut().for_each(ConsumerEntry::nodes_changed);
+        self.wake_all();
     }
 
-    pub fn disconnected(&mut self, error: Error) {
+    /// With no `link`, a dial that nothing waited for by name has failed.
+    pub fn disconnected(&mut self, link: Option<LinkId>, error: Error) {
         let lost = format!("{error}; the request may or may not have been carried out");
         *self.trouble.lock() = Some(error);
-        let Some(mut wire) = self.wire.take() else { return };
-        for (_, pending) in wire
-            .pending
-            .extract_if(.., |_, p| !matches!(p, Pending::Ack { .. } | Pending::Settle { .. }))
-        {
-            match pending {
-                Pending::Call(call) if call.repeatable => self.calls.push(call),
-                Pending::Call(call) => drop(call.reply.send(Err(Error::unavailable(&lost)))),
-                Pending::Plain(Some(reply)) => drop(reply.send(Err(Error::unavailable(&lost)))),
-                _ => {}
+        let (Some(link), lost) = (link, Error::unavailable(lost)) else { return };
+        if let Some(mut wire) = self.links.remove(link) {
+            let is_ack = |p: &Pending| matches!(p, Pending::Ack { .. } | Pending::Settle { .. });
+            for (_, pending) in wire.pending.extract_if(.., |_, pending| !is_ack(pending)) {
+                match pending {
+                    Pending::Call(call) => self.calls.unanswered(*call, &lost),
+                    Pending::Plain(Some(reply)) => drop(reply.send(Err(lost.clone()))),
+                    _ => {}
+                }
             }
         }
-        for producer in self.producers.values_mut() {
-            producer.phase = Phase::Unopened;
+        let is_cluster = self.links.is_cluster();
+        self.calls.lost(link, is_cluster);
+        for producer in self.producers.values_mut().filter(|p| p.route.is_on(link)) {
+            producer.route.lost(is_cluster);
             producer.detach();
         }
-        for consumer in self.consumers.values_mut() {
-            (consumer.phase, consumer.acks_in_flight) = (Phase::Unopened, 0);
-            consumer.detach();
-        }
+        self.consumers.values_mut().for_each(|consumer| consumer.lost(link, &mut self.links));
+        self.wake_all();
     }
 
     /// There will be no other connection.
@@ -111,17 +103,12 @@ impl Session {
         *self.trouble.lock() = Some(error.clone());
         self.producers.values_mut().for_each(|producer| producer.fail(error));
         self.consumers.values_mut().for_each(|consumer| consumer.fail(error));
-        self.calls.drain(..).for_each(|call| drop(call.reply.send(Err(error.clone()))));
+        self.calls.fail(error);
     }
 
     pub fn take(&mut self, order: Order) {
         let id = match order {
-            Order::Call(call) => {
-                return match &mut self.wire {
-                    Some(wire) => wire.call(call),
-                    None => self.calls.push(call),
-                };
-            }
+            Order::Call(call) => return self.calls.start(call, &mut self.links),
             Order::OpenProducer { id, shared, reply } => {
                 self.producers.insert(id, ProducerEntry::new(id, shared, reply));
                 id
@@ -136,13 +123,8 @@ impl Session {
                 id
             }
             Order::Seek { id, to, reply } => {
-                let open = self.consumers.get_mut(&id).filter(|c| matches!(c.phase, Phase::Open));
-                match open.zip(self.wire.as_mut()) {
-                    Some((consumer, wire)) => consumer.seek(to, reply, wire),
-                    None => {
-                        drop(reply.send(Err(Error::unavailable("the consumer is not connected"))))
-                    }
-                }
+                let consumer = self.consumers.get_mut(&id).ok_or_else(not_connected);
+                let _ = reply.send(consumer.and_then(|found| found.seek(&to, &mut self.links)));
                 id
             }
             Order::Leave { id, scope, reply } => {
@@ -154,70 +136,79 @@ impl Session {
         self.due.push(id);
     }
 
-    /// An error ends the connection.
-    pub fn receive(&mut self, command: ServerCommand, body: Bytes) -> Result<()> {
-        let Some(wire) = &mut self.wire else { return Ok(()) };
+    /// An error ends the link.
+    pub fn receive(&mut self, link: LinkId, command: ServerCommand, body: Bytes) -> Result<()> {
         match command {
             ServerCommand::Welcome(_) => return Err(Error::protocol("a second handshake arrived")),
             ServerCommand::Goodbye { error } => return Err(error),
             ServerCommand::Pong {} => {}
-            ServerCommand::Lend { bytes } => wire.lent(bytes),
+            ServerCommand::Nodes(nodes) => {
+                self.links.learn(nodes);
+                self.calls.routes().for_each(Route::hurry);
+                self.producers.values_mut().for_each(|producer| producer.route.hurry());
+                self.consumers.values_mut().for_each(ConsumerEntry::nodes_changed);
+                self.wake_all();
+            }
+            ServerCommand::Lend { bytes } => {
+                self.links.wire(link).into_iter().for_each(|wire| wire.lent(bytes));
+            }
             ServerCommand::Recall {} => {
                 // A loan is used once before it goes back, or a busy server would starve everyone.
                 self.advance_due();
-                self.wire.iter_mut().for_each(Wire::repay);
+                self.links.wire(link).into_iter().for_each(Wire::repay);
             }
             ServerCommand::Success { request_id, answer } => {
-                self.answer(request_id, Ok(Response::Success(answer.map(|boxed| *boxed), body)));
+                let response = Response::Success(answer.map(|boxed| *boxed), body);
+                self.answer(link, request_id, Ok(response));
             }
             ServerCommand::Stored { request_id, offset, order } => {
-                self.answer(request_id, Ok(Response::Stored(Placed { offset, order })));
+                self.answer(link, request_id, Ok(Response::Stored(Placed { offset, order })));
             }
-            ServerCommand::Error { request_id, error } => self.answer(request_id, Err(error)),
+            ServerCommand::Error { request_id, error } => self.answer(link, request_id, Err(error)),
             ServerCommand::Layout { producer_id, layout } => {
-                self.producers.entry(producer_id).and_modify(|p| p.set_layout(layout));
+                self.producer_on(link, producer_id).inspect(|found| found.set_layout(layout));
                 self.due.push(producer_id);
             }
             ServerCommand::Consumer { consumer_id, generation, event } => {
                 if let Some(consumer) = self.consumers.get_mut(&consumer_id) {
-                    consumer.receive(generation, event, body, wire)?;
+                    consumer.receive((link, generation), event, body, &mut self.links)?;
                     self.due.push(consumer_id);
                 }
             }
-            ServerCommand::Closed { handle_id, error } => self.refused(handle_id, error),
+            ServerCommand::Closed { handle_id: id, error } => {
+                let is_heard = self.consumers.get(&id).is_some_and(|found| found.hears(link));
+                if is_heard || self.producer_on(link, id).is_some() {
+                    self.refused(link, id, error);
+                }
+            }
         }
         Ok(())
     }
 
     pub fn tick(&mut self, now: Instant) {
-        let is_retrying = |phase: &Phase| matches!(phase, Phase::Retrying { .. });
         for (id, producer) in &self.producers {
-            if producer.check_timeout(now, &self.trouble) || is_retrying(&producer.phase) {
+            if producer.check_timeout(now, &self.trouble) || producer.route.is_retrying() {
                 self.due.push(*id);
             }
         }
-        let due = self
-            .consumers
-            .iter()
-            .filter(|(_, consumer)| consumer.tick() || is_retrying(&consumer.phase));
+        let due = self.consumers.iter().filter(|(_, consumer)| consumer.tick());
         self.due.extend(due.map(|(id, _)| id));
-        self.calls.retain(|call| !call.reply.is_closed());
-        if let Some(wire) = &mut self.wire
-            && now - self.pinged >= Duration::from_millis(wire.welcome.keep_alive_ms)
-        {
-            self.pinged = now;
-            wire.send(&ClientCommand::Ping {});
-            // If it is refused, the next connection tries it again once the last token expires.
-            if let Some(token) = self.credentials.renewed() {
-                let command = |request_id| ClientCommand::Authenticate { request_id, token };
-                wire.request(Pending::Plain(None), command);
-            }
-        }
+        self.calls.send_waiting(&mut self.links);
+        self.links.tick(now);
     }
 
     pub fn send_due(&mut self) {
         self.advance_due();
-        self.wire.iter_mut().for_each(Wire::borrow);
+        self.links.sockets().for_each(|socket| socket.wire.borrow());
+    }
+
+    fn wake_all(&mut self) {
+        self.calls.send_waiting(&mut self.links);
+        self.due.extend(self.producers.keys().chain(self.consumers.keys()));
+    }
+
+    fn producer_on(&self, link: LinkId, id: HandleId) -> Option<&ProducerEntry> {
+        self.producers.get(&id).filter(|producer| producer.route.is_on(link))
     }
 
     fn advance_due(&mut self) {
@@ -233,28 +224,35 @@ impl Session {
         }
         for id in starved.into_iter().chain(self.due.drain(..)) {
             if let Some(producer) = self.producers.get_mut(&id) {
-                if !producer.advance(self.wire.as_mut()) {
+                if !producer.advance(&mut self.links) {
                     self.producers.remove(&id);
-                } else if self.wire.as_ref().is_some_and(Wire::is_out_of_credit) {
+                } else if producer.route.wire(&mut self.links).is_some_and(|w| w.is_out_of_credit())
+                {
                     self.starved.push(id);
                 }
-            } else if self.consumers.get_mut(&id).is_some_and(|c| !c.advance(self.wire.as_mut())) {
+            } else if self.consumers.get_mut(&id).is_some_and(|c| !c.advance(&mut self.links)) {
                 self.consumers.remove(&id).into_iter().for_each(ConsumerEntry::left);
             }
         }
     }
 
-    fn answer(&mut self, request: RequestId, response: Result<Response>) {
-        let Some(wire) = &mut self.wire else { return };
+    fn answer(&mut self, link: LinkId, request: RequestId, response: Result<Response>) {
+        let Some(wire) = self.links.wire(link) else { return };
         let Some(pending) = wire.pending.remove(&request) else { return };
         match pending {
-            Pending::Call(call) => drop(call.reply.send(response.and_then(Response::into_answer))),
+            Pending::Call(call) => match response {
+                Err(error) if error.kind() == ErrorKind::Moved => {
+                    self.note_trouble(&error);
+                    self.calls.moved(*call, &error, &mut self.links);
+                }
+                response => call.answer(response.and_then(Response::into_answer)),
+            },
             Pending::Plain(reply) => drop(reply.map(|reply| reply.send(response.map(drop)))),
             Pending::Open(id) => {
                 let max_message_size = wire.welcome.max_message_size;
                 self.opened(
                     id,
-                    request,
+                    (link, request),
                     response.and_then(Response::into_answer),
                     max_message_size,
                 );
@@ -265,7 +263,7 @@ impl Session {
                 let Some(producer) = self.producers.get(&id) else { return };
                 match response.and_then(Response::into_place) {
                     Err(error) if error.is_transient() && producer.awaits(request) => {
-                        self.refused(id, error);
+                        self.refused(link, id, error);
                     }
                     answer => producer.answer(segment, request, answer),
                 }
@@ -274,7 +272,7 @@ impl Session {
                 if let Err(error) = response {
                     ack.0.set(Err(if error.is_transient() { Error::stale_ack() } else { error }));
                 }
-                self.consumers.entry(id).and_modify(|consumer| consumer.acks_in_flight -= 1);
+                self.consumers.entry(id).and_modify(|consumer| consumer.ack_answered(link));
                 self.due.push(id);
             }
             Pending::Settle { consumer: id, slot } => {
@@ -284,54 +282,65 @@ impl Session {
                     Err(error) if error.is_transient() => Err(Error::stale_job()),
                     Err(error) => Err(error),
                 });
-                self.consumers.entry(id).and_modify(|consumer| consumer.acks_in_flight -= 1);
+                self.consumers.entry(id).and_modify(|consumer| consumer.ack_answered(link));
                 self.due.push(id);
             }
-            Pending::Unsubscribe(id) => match response {
-                _ if !self.consumers.get(&id).is_some_and(|c| c.is_left_by(request)) => {}
-                Ok(_) => self.consumers.remove(&id).into_iter().for_each(ConsumerEntry::left),
-                Err(error) => self.refused(id, error),
-            },
+            Pending::Unsubscribe(id) => {
+                let goes_on =
+                    |r| matches!(r, Response::Success(Some(Answer::Left { ended: false }), _));
+                let (consumer, ended) =
+                    (self.consumers.get_mut(&id), response.map(|r| !goes_on(r)));
+                if let Some(Err(error)) = consumer.map(|found| found.unsubscribed(request, ended)) {
+                    self.refused(link, id, error);
+                }
+                self.due.push(id);
+            }
         }
     }
 
     fn opened(
         &mut self,
         id: HandleId,
-        request: RequestId,
+        (link, request): (LinkId, RequestId),
         answer: Result<(Option<Answer>, Bytes)>,
         max_message_size: usize,
     ) {
-        let producer = self.producers.get_mut(&id).filter(|p| p.phase.is_opened_by(request));
-        let consumer = self.consumers.get_mut(&id).filter(|c| c.phase.is_opened_by(request));
+        let producer = self.producers.get_mut(&id).filter(|p| p.route.is_opened_by(request));
+        let consumer = self.consumers.get_mut(&id).filter(|c| c.is_opened_by(request));
         self.due.push(id);
         match (producer, consumer, answer) {
             (None, None, _) => {}
-            (_, _, Err(error)) => self.refused(id, error),
-            (_, Some(consumer), Ok(_)) => consumer.opened(),
+            (_, _, Err(error)) => self.refused(link, id, error),
+            (_, Some(consumer), Ok(_)) => consumer.opened(link),
             (Some(producer), _, Ok((Some(Answer::Producer { topic_id, layout }), _))) => {
                 producer.opened(topic_id, layout, max_message_size);
             }
-            _ => self.refused(id, unexpected_answer()),
+            _ => self.refused(link, id, unexpected_answer()),
         }
     }
 
     /// The server does not know the handle: for now, or for good.
-    fn refused(&mut self, id: HandleId, error: Error) {
-        if !error.is_transient() {
+    fn refused(&mut self, link: LinkId, id: HandleId, error: Error) {
+        if !error.is_transient() || !self.links.follows(&error) {
             self.producers.remove(&id).iter_mut().for_each(|producer| producer.fail(&error));
-            self.consumers.remove(&id).iter_mut().for_each(|consumer| consumer.fail(&error));
+            self.consumers.remove(&id).iter_mut().for_each(|c| c.abort(&error, &mut self.links));
             return;
         }
-        if self.trouble.lock().replace(error.clone()).as_ref() != Some(&error) {
-            tracing::warn!(%error, "the broker cannot serve a topic now; retrying");
-        }
+        self.note_trouble(&error);
         if let Some(producer) = self.producers.get_mut(&id) {
-            producer.phase.retry_later();
+            producer.route.refused(&error);
             producer.detach();
         } else if let Some(consumer) = self.consumers.get_mut(&id) {
-            consumer.phase.retry_later();
-            consumer.detach();
+            consumer.refused(link, &error, &mut self.links);
+        }
+        self.due.push(id);
+    }
+
+    /// Being sent to another node is none.
+    fn note_trouble(&self, error: &Error) {
+        let is_news = || self.trouble.lock().replace(error.clone()).as_ref() != Some(error);
+        if error.node().is_none() && is_news() {
+            tracing::warn!(%error, "the broker cannot serve a topic now; retrying");
         }
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Call, Reply};
+use super::Reply;
+use super::calls::Call;
+use super::links::LinkId;
 use crate::client::consumer::AckSlot;
 use crate::client::worker::SettledSlot;
 use crate::model::ids::SegmentId;
@@ -14,7 +16,7 @@ use crate::protocol::native::{BATCH_COST, ClientCommand, HandleId, Outbox, Reque
 
 /// Who waits for the answer to a request.
 pub enum Pending {
-    Call(Call),
+    Call(Box<Call>),
     Open(HandleId),
     Publish { producer: HandleId, segment: SegmentId, cost: usize },
     Ack { consumer: HandleId, ack: Arc<SentAck> },
@@ -34,6 +36,7 @@ impl Drop for SentAck {
 }
 
 pub struct Wire {
+    pub link: LinkId,
     pub welcome: Welcome,
     pub pending: BTreeMap<RequestId, Pending>,
     outbox: Arc<Outbox>,
@@ -47,13 +50,15 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(outbox: Arc<Outbox>, welcome: Welcome) -> Self {
+    pub fn new(link: LinkId, outbox: Arc<Outbox>, welcome: Welcome) -> Self {
         let pending = BTreeMap::new();
         Self {
+            link,
             welcome,
             pending,
             outbox,
-            next_request: 0,
+            // A late answer on one link must not pass for that to a request on another.
+            next_request: link << 40,
             used: 0,
             loan: 0,
             borrowing: false,
@@ -74,8 +79,8 @@ impl Wire {
     }
 
     pub fn call(&mut self, call: Call) {
-        let command = (call.command)(self.next_request + 1);
-        self.request(Pending::Call(call), |_| command);
+        let command = call.command(self.next_request + 1);
+        self.request(Pending::Call(call.into()), |_| command);
     }
 
     pub fn has_credit(&mut self, size: usize) -> bool {

@@ -62,7 +62,8 @@ async fn backup(
         ));
     }
     // A connection of its own, so that the server lets go of the files when the request ends.
-    let client = gateway.entrance.client(bearer_token(&request)).await?;
+    let client =
+        gateway.entrance.client(bearer_token(&request), crate::client::Reach::Embedded).await?;
     let bytes = client.admin().backup(&dir, |_| {}).await?.bytes;
 
     let checks = tokio::task::spawn_blocking(|| Config::new(dir).check_data()).await;

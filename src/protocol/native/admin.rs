@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::explanation::Explanation;
 use crate::model::ids::SegmentId;
-use crate::model::info::{Properties, RegionInfo, SubscriptionInfo, TopicInfo};
+use crate::model::info::{NodeInfo, Properties, RegionInfo, SubscriptionInfo, TopicInfo};
 use crate::model::position::{Checkpoint, Position};
 
 /// The most names in one [`AdminAnswer::Names`]. A full page may have a successor.
@@ -41,6 +41,7 @@ pub enum AdminRequest {
     CreateRegion { region: String, dir: Option<String> },
     ListRegions {},
     DropRegion { region: String },
+    ListNodes {},
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +58,7 @@ pub enum AdminAnswer {
     Serials(Vec<((u32, u32), u64)>),
     Segment(SegmentId),
     Regions(Vec<RegionInfo>),
+    Nodes(Vec<NodeInfo>),
 }
 
 /// Attributes and properties to give a topic.

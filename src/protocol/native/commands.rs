@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::BATCH_COST;
 use super::admin::{AdminAnswer, AdminRequest};
-use crate::model::error::Error;
+use crate::model::error::{Error, NodeUrl};
 use crate::model::ids::{Generation, Mark, ProducerId, SegmentId, Span, TopicId};
 use crate::model::info::{Properties, SubscriptionKind};
 use crate::model::layout::Layout;
@@ -106,6 +106,10 @@ pub enum ClientCommand {
         request_id: RequestId,
         consumer_id: HandleId,
         scope: Scope,
+        /// For a namespace consumer that is on other nodes too: the namespace's subscription
+        /// stays, and the answer is [`Answer::Left`].
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_group: bool,
     },
     Fetch {
         request_id: RequestId,
@@ -229,6 +233,8 @@ pub struct Fetch {
 pub enum ServerCommand {
     Welcome(Welcome),
     Pong {},
+    /// The cluster's nodes have changed.
+    Nodes(Nodes),
     /// The last command on a connection that the server closes.
     Goodbye {
         error: Error,
@@ -268,7 +274,7 @@ pub enum ServerCommand {
     },
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
     pub version: u32,
     pub max_message_size: usize,
@@ -276,6 +282,24 @@ pub struct Welcome {
     pub window: usize,
     pub max_loan: usize,
     pub keep_alive_ms: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Box<ClusterWelcome>>,
+}
+
+/// What a node of a cluster adds to its welcome.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterWelcome {
+    pub own: NodeUrl,
+    pub nodes: Nodes,
+    /// How often to ping, so as to notice a dead node by the time that others take its place.
+    pub pulse_ms: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nodes {
+    /// Of two nodes' lists, the one with the higher number is the later.
+    pub revision: i64,
+    pub urls: Vec<NodeUrl>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -293,6 +317,10 @@ pub enum Answer {
     /// The frame's body holds the batches, one for each dead letter. Empty past the last.
     DeadLetters {
         batches: Vec<BatchHeader>,
+    },
+    /// Whether the subscription has ended on all of this node's topics.
+    Left {
+        ended: bool,
     },
     Admin(AdminAnswer),
     BackupPart(BackupPart),

@@ -26,7 +26,7 @@ use crate::model::info::{Properties, SubscriptionKind};
 use crate::model::names::{MemberName, Namespace, SubscriptionName, TopicName};
 use crate::model::position::Position;
 use crate::protocol::native::{
-    ConsumerEvent, HandleId, Scope, ServerCommand, Source, Subscribe, delivery_cost,
+    Answer, ConsumerEvent, HandleId, Scope, ServerCommand, Source, Subscribe, delivery_cost,
 };
 
 pub struct Consumer {
@@ -59,6 +59,8 @@ struct Leaving {
     responders: Vec<Responder>,
     /// Whether the subscription has ended on every topic so far.
     ends_subscription: bool,
+    /// Whether other nodes have a say in ending a namespace's subscription.
+    keeps_group: bool,
     error: Option<Error>,
 }
 
@@ -109,11 +111,17 @@ impl Connection {
     }
 
     /// The id is looked up among this connection's own, and an unknown one succeeds.
-    pub(super) fn unsubscribe(&mut self, id: HandleId, scope: Scope, responder: Responder) {
+    pub(super) fn unsubscribe(
+        &mut self,
+        id: HandleId,
+        (scope, keeps_group): (Scope, bool),
+        responder: Responder,
+    ) {
         let Some(&key) = self.consumer_keys.get(&id) else { return responder.done(Ok(())) };
         let Some(consumer) = self.consumers.get_mut(&key) else { return responder.done(Ok(())) };
         let ends_subscription = scope == Scope::Subscription;
-        let leaving = Leaving { scope, responders: Vec::new(), ends_subscription, error: None };
+        let leaving =
+            Leaving { scope, responders: Vec::new(), ends_subscription, keeps_group, error: None };
         let leaving = consumer.leaving.get_or_insert(leaving);
         if scope == Scope::Handle {
             self.close_consumer(key, Error::unavailable("the consumer's own client was lost"));
@@ -287,11 +295,19 @@ impl Connection {
             consumer.registered == 0 && consumer.subscribing.is_none() && !consumer.is_cut_off
         };
         let leaving = self.consumers.get_mut(&key).filter(is_done).and_then(|c| c.leaving.take());
-        let Some(Leaving { responders, ends_subscription, error, .. }) = leaving else { return };
-        let ends_group = ends_subscription && error.is_none();
+        let Some(Leaving { responders, ends_subscription, keeps_group, error, .. }) = leaving
+        else {
+            return;
+        };
+        let ends_group = ends_subscription && error.is_none() && !keeps_group;
         let answer = Reply::new(move |outcome: Result<()>| {
             let outcome = error.map_or(outcome, Err);
-            responders.into_iter().for_each(|responder| responder.done(outcome.clone()));
+            responders.into_iter().for_each(|responder| match outcome.clone() {
+                Ok(()) if keeps_group => {
+                    responder.answer(Ok(Answer::Left { ended: ends_subscription }))
+                }
+                outcome => responder.done(outcome),
+            });
         });
         self.remove_consumer(key, ends_group, answer);
     }

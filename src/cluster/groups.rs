@@ -1,0 +1,76 @@
+//! Subscriptions that follow a namespace. They are in etcd, since every node needs them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::Cluster;
+use super::etcd::{Edit, Guard, Keys, encode};
+use super::records::{self, OWNERS, TOPICS};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::namespaces::{Follower, GroupName, Groups, group_not_found};
+
+const DELETIONS_AT_ONCE: usize = 32;
+
+impl Cluster {
+    pub fn groups(&self) -> Arc<Groups> {
+        Arc::clone(&self.chart.borrow().etcd.groups)
+    }
+
+    pub fn namespaces_cut_off(&self) -> BTreeSet<String> {
+        self.chart.borrow().namespaces_cut_off()
+    }
+
+    /// Records what a consumer adds to its group. One that only comes back needs no etcd.
+    pub async fn join_group(&self, follower: &Follower) -> Result<()> {
+        let key = records::group(&follower.group);
+        if follower.may_create || !matches!(follower.join(&self.groups()), Ok(None)) {
+            self.catch_up(Keys::One(&key)).await?;
+        }
+        let (changed, written) = {
+            let copied = &self.chart.borrow().etcd;
+            (follower.join(&copied.groups)?, copied.written(&key))
+        };
+        if let Some(record) = changed {
+            let edits = vec![Edit::Put(key.clone(), encode(&record))];
+            let edited = self.edit(&[Guard::Revision(&key, written)], edits, &key).await;
+            // The consumer joins on every node at once, and each tries the same.
+            if !matches!(follower.join(&self.groups()), Ok(None)) {
+                edited?;
+            }
+        }
+        // A consumer that leaves must wait for the regions that are on the move.
+        let _ = tokio::time::timeout(self.pulse(), self.catch_up(Keys::Under(OWNERS))).await;
+        Ok(())
+    }
+
+    pub async fn end_group(&self, group: &GroupName) -> Result<()> {
+        let key = records::group(group);
+        self.edit(&[], vec![Edit::Delete(key.clone())], &key).await
+    }
+
+    /// Ends the group, and then its subscription on each topic, wherever that is.
+    pub async fn delete_group(&self, group: GroupName) -> Result<()> {
+        let (namespace, subscription) = &group;
+        self.catch_up(Keys::One(&records::group(&group))).await?;
+        let existed = self.groups().contains_key(&group);
+        self.end_group(&group).await?;
+        self.catch_up(Keys::Under(&format!("{TOPICS}{namespace}/"))).await?;
+        let topics: Vec<_> = {
+            let topics = &self.chart.borrow().etcd.topics;
+            topics.keys().filter(|topic| topic.is_in(namespace)).cloned().collect()
+        };
+        let admin = &self.peers.admin();
+        let deletions = stream::iter(topics).map(|topic| async move {
+            let is_absent =
+                |kind| matches!(kind, ErrorKind::SubscriptionNotFound | ErrorKind::TopicNotFound);
+            match admin.delete_subscription(topic.as_str(), subscription.as_str()).await {
+                Err(error) if is_absent(error.kind()) => Ok(false),
+                deleted => deleted.map(|()| true),
+            }
+        });
+        let deleted: Vec<_> = deletions.buffer_unordered(DELETIONS_AT_ONCE).try_collect().await?;
+        if existed || deleted.contains(&true) { Ok(()) } else { Err(group_not_found(&group)) }
+    }
+}

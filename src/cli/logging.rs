@@ -23,6 +23,11 @@ pub fn to_stderr(format: LogFormat) -> Result<()> {
     let filter = filter.with_targets(
         ["actix_http", "actix_web", "actix_router"].map(|name| (name, LevelFilter::OFF)),
     );
+    // The bucket's libraries tell of each step and retry, and the broker says what came of them.
+    let is_debug = filter.default_level() > Some(LevelFilter::INFO);
+    let level = if is_debug { LevelFilter::INFO } else { LevelFilter::OFF };
+    let libraries = ["slatedb", "object_store", "h2", "hyper_util", "tower"];
+    let filter = filter.with_targets(libraries.map(|name| (name, level)));
     let lines = fmt::layer()
         .with_writer(stderr)
         .with_target(false)

@@ -18,6 +18,8 @@ mod wal;
 
 #[cfg(feature = "cluster")]
 pub use bucket::{Bucket, BucketConfig, BucketOptions};
+#[cfg(all(test, feature = "cluster"))]
+use bucket::{BucketError, BucketStore};
 pub use clock::Clock;
 pub use courtesy::Courtesy;
 pub use data_dir::DataDir;

@@ -131,7 +131,9 @@ impl Driver {
         {
             links.start = link + 1;
             if let Err(error) = work(self, link, cx) {
-                tracing::warn!(%error, "lost the connection to the broker; reconnecting");
+                if self.session.has_handles() {
+                    tracing::warn!(%error, "lost the connection to the broker; reconnecting");
+                }
                 self.session.disconnected(Some(link), error);
                 cx.waker().wake_by_ref();
             }

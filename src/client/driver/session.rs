@@ -67,6 +67,10 @@ impl Session {
         self.consumers.is_empty() && is_answered || abandoned.elapsed() > LINGER
     }
 
+    pub fn has_handles(&self) -> bool {
+        !(self.producers.is_empty() && self.consumers.is_empty())
+    }
+
     pub fn connected(&mut self) {
         *self.trouble.lock() = None;
         self.consumers.values_mut().for_each(ConsumerEntry::nodes_changed);

@@ -78,7 +78,7 @@ impl Entrance {
 
     fn dialer(&self, arrival: fn(Transport) -> Arrival) -> Dialer {
         let pipes = self.pipes.clone();
-        Box::new(move || {
+        Arc::new(move || {
             let (ours, theirs) = tokio::io::duplex(PIPE_SIZE);
             let stopped = |_| Error::new(ErrorKind::Closed, "the embedded broker has shut down");
             let sent = pipes.send(arrival(split_transport(theirs)));

@@ -73,7 +73,7 @@ impl Node {
 /// A client that calls `dial` for each connection.
 pub fn client(dial: impl Fn() -> DuplexStream + Send + Sync + 'static) -> Client {
     let dial = move || std::future::ready(Ok(split_transport(dial()))).boxed();
-    let ways = Ways { seeds: vec![Box::new(dial)], network: None, reach: Reach::Embedded };
+    let ways = Ways { seeds: vec![Arc::new(dial)], network: None, reach: Reach::Embedded };
     Client::embedded(ways, TokenSource::None)
 }
 

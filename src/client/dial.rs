@@ -18,7 +18,7 @@ use crate::protocol::native::{Transport, split_transport, tcp_transport};
 use crate::protocol::tls::{provider, read_certificates};
 
 /// Opens a transport. [`ErrorKind::Closed`] means that it never will again.
-pub type Dialer = Box<dyn Fn() -> BoxFuture<'static, Result<Transport>> + Send + Sync>;
+pub type Dialer = Arc<dyn Fn() -> BoxFuture<'static, Result<Transport>> + Send + Sync>;
 
 /// How a client reaches servers.
 pub struct Ways {
@@ -86,7 +86,7 @@ impl Network {
         let Endpoint { host, port, .. } = Endpoint::parse(url)?;
         let named = |connector| ServerName::try_from(host.clone()).map(|name| (connector, name));
         let tls = self.0.clone().map(named).transpose().map_err(|_| not_an_address(url))?;
-        Ok(Box::new(move || {
+        Ok(Arc::new(move || {
             connect((host.clone(), port), tls.clone()).map(|opened| opened.map_err(explain)).boxed()
         }))
     }

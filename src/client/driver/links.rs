@@ -3,20 +3,21 @@
 //! No node has two at once. It would take a consumer on the older one for a ghost.
 
 use std::collections::BTreeMap;
+use std::future::ready;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::route::Backoff;
 use super::socket::{Dial, GREETING_TIMEOUT, Greeted, Socket, first_answer, greet};
 use super::wire::Wire;
 use crate::client::credentials::Credentials;
-use crate::client::dial::{Reach, Ways};
+use crate::client::dial::{Dialer, Reach, Ways};
 use crate::model::error::{Error, ErrorKind, NodeUrl, Result};
-use crate::protocol::native::{Nodes, Transport};
+use crate::protocol::native::Nodes;
 
 /// How many of a cluster's pulses a handshake may take, before another node is tried.
 const PULSES_TO_GREET: u32 = 3;
@@ -62,8 +63,8 @@ pub struct Links {
 impl Links {
     pub fn new(ways: Ways, credentials: Credentials, first: Option<Greeted>) -> Self {
         let dial = match first {
-            Some(greeted) => std::future::ready(Ok(greeted)).boxed(),
-            None => greet(ways.seeds[0](), credentials.clone(), GREETING_TIMEOUT).boxed(),
+            Some(greeted) => ready(Ok(greeted)).boxed(),
+            None => greet(ways.seeds[0].clone(), credentials.clone(), GREETING_TIMEOUT).boxed(),
         };
         Self {
             ways,
@@ -138,7 +139,7 @@ impl Links {
         // A machine that has died does not refuse, so its dial would wait out its time.
         for node in self.nodes.urls.iter().filter(|node| !nodes.urls.contains(node)) {
             if let Some(dial) = self.by_node.get(node).and_then(|link| self.dials.get_mut(link)) {
-                *dial = std::future::ready(Err(Error::unavailable("it left the cluster"))).boxed();
+                *dial = ready(Err(Error::unavailable("it left the cluster"))).boxed();
             }
         }
         self.nodes = nodes;
@@ -235,7 +236,7 @@ impl Links {
         let count = nodes.len() + seeds.len();
         let nth = |turn: usize| match nodes.get(turn % count) {
             Some(node) => self.dial_node(node),
-            None => seeds[turn % count - nodes.len()](),
+            None => Arc::clone(&seeds[turn % count - nodes.len()]),
         };
         let turns = self.attempts * AT_ONCE..self.attempts * AT_ONCE + AT_ONCE.min(count);
         let greetings: Vec<_> = turns.map(|turn| self.greet(nth(turn))).collect();
@@ -243,16 +244,14 @@ impl Links {
         sleep(self.backoff.next_delay()).then(|()| first_answer(greetings)).boxed()
     }
 
-    fn dial_node(&self, node: &NodeUrl) -> BoxFuture<'static, Result<Transport>> {
+    fn dial_node(&self, node: &NodeUrl) -> Dialer {
         let no_way = || Error::protocol("a single server sent the client to another");
-        match self.ways.network.as_ref().ok_or_else(no_way).and_then(|net| net.dialer(node)) {
-            Ok(dial) => dial(),
-            Err(error) => std::future::ready(Err(error)).boxed(),
-        }
+        let dialer = self.ways.network.as_ref().ok_or_else(no_way).and_then(|net| net.dialer(node));
+        dialer.unwrap_or_else(|error| Arc::new(move || ready(Err(error.clone())).boxed()))
     }
 
-    fn greet(&self, dial: BoxFuture<'static, Result<Transport>>) -> Dial {
-        greet(dial, self.credentials.clone(), self.patience).boxed()
+    fn greet(&self, dialer: Dialer) -> Dial {
+        greet(dialer, self.credentials.clone(), self.patience).boxed()
     }
 
     fn new_id(&mut self) -> LinkId {

@@ -105,7 +105,11 @@ impl Driver {
         // After the handles, which start dials.
         while let Some(dialled) = self.session.links.next_dialled(cx) {
             match dialled {
-                Dialled::Connected => self.session.connected(),
+                Dialled::Connected => {
+                    self.session.connected();
+                    // Nothing reads it yet.
+                    cx.waker().wake_by_ref();
+                }
                 Dialled::Failed(link, error) => self.session.disconnected(link, error),
                 Dialled::GaveUp(error) => {
                     self.session.fail(&error);

@@ -20,8 +20,8 @@ use crate::client::dial::Dialer;
 use crate::model::batch::{BATCH_SIZE_CEILING, too_large};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::protocol::native::{
-    ClientCommand, FrameReader, MAX_SERVER_COMMAND_SIZE, Outbox, ServerCommand, Transport, VERSION,
-    Welcome, WriteHalf,
+    ClientCommand, FrameReader, MAX_SERVER_COMMAND_SIZE, Outbox, ServerCommand, VERSION, Welcome,
+    WriteHalf,
 };
 use crate::protocol::token::Token;
 
@@ -38,14 +38,11 @@ pub struct Greeted {
     pub welcome: Welcome,
 }
 
-pub async fn greet(
-    dial: impl Future<Output = Result<Transport>>,
-    credentials: Credentials,
-    patience: Duration,
-) -> Result<Greeted> {
+/// Dials only once it is polled, since a server gives up on a connection that says nothing.
+pub async fn greet(dial: Dialer, credentials: Credentials, patience: Duration) -> Result<Greeted> {
     let handshake = async {
         let token = credentials.current()?;
-        let (reader, socket) = dial.await?;
+        let (reader, socket) = dial().await?;
         let mut frames = FrameReader::new(reader, MAX_SERVER_COMMAND_SIZE, patience);
         let hello = Outbox::default();
         hello.send_last(&ClientCommand::Hello {
@@ -66,7 +63,8 @@ pub async fn greet(
 }
 
 pub fn greet_any(seeds: &[Dialer], credentials: &Credentials) -> Dial {
-    let attempt = |dial: &Dialer| greet(dial(), credentials.clone(), GREETING_TIMEOUT).boxed();
+    let attempt =
+        |dial: &Dialer| greet(dial.clone(), credentials.clone(), GREETING_TIMEOUT).boxed();
     first_answer(seeds.iter().map(attempt).collect()).boxed()
 }
 

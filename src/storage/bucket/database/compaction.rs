@@ -21,6 +21,8 @@ use crate::storage::store::StoreError;
 
 /// An opening and a lookup read from each new table, so this many are merged.
 const NEW_TABLES: usize = 8;
+/// Commits wait while compaction is this many behind.
+const MOST_NEW_TABLES: usize = 48;
 /// Bounds a compaction's memory.
 const MOST_SOURCES: usize = 24;
 /// Below the size at which SlateDB uploads in parts, which a kill would leave behind unlisted.
@@ -48,6 +50,11 @@ impl Database {
     pub async fn until_compaction_is_needed(&self) {
         let mut status = self.db.subscribe();
         _ = status.wait_for(|status| status.current_manifest.l0().len() >= NEW_TABLES).await;
+    }
+
+    pub async fn until_compaction_keeps_up(&self) {
+        let mut status = self.db.subscribe();
+        _ = status.wait_for(|status| status.current_manifest.l0().len() < MOST_NEW_TABLES).await;
     }
 
     pub async fn compact(&self, merge: Merge) -> Result<(), StoreError> {

@@ -26,8 +26,6 @@ pub use compaction::Merge;
 /// Bounds the bytes that a closing flushes, and that an opening replays.
 const MEMTABLE_SIZE: usize = 4 << 20;
 const UNFLUSHED_SIZE: usize = 12 << 20;
-/// Commits wait while compaction is this many tables behind.
-const MOST_NEW_TABLES: usize = 48;
 const BLOCK_CACHE_SIZE: usize = 8 << 20;
 /// What a scan of many keys fetches at a time from each table.
 pub const SCAN_AHEAD: usize = 512 << 10;
@@ -65,8 +63,10 @@ impl Database {
             min_filter_keys: u32::MAX,
             l0_sst_size_bytes: MEMTABLE_SIZE,
             max_unflushed_bytes: UNFLUSHED_SIZE,
-            l0_max_ssts: MOST_NEW_TABLES,
-            l0_max_ssts_per_key: MOST_NEW_TABLES,
+            // The writer waits for compaction instead. A flush that did would hold up an opening,
+            // which has no compactor yet, for ever.
+            l0_max_ssts: u32::MAX as usize,
+            l0_max_ssts_per_key: u32::MAX as usize,
             // Both run only while they have work, so an opening and an idle region pay for neither.
             compactor_options: None,
             garbage_collector_options: None,

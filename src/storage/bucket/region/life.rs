@@ -29,8 +29,12 @@ pub async fn open(
     let found = found.ok_or_else(|| damaged(&path, "is missing"))?;
     let database = Database::open(bucket, found.0.directory(region)).await?;
     // The flush keeps what was replayed from being replayed at the next opening too.
-    let (recovered, ()) = tokio::try_join!(recover(&database), database.flush_memtable())?;
-    let (catalog, records) = match recovered {
+    let recovered = tokio::try_join!(recover(&database), database.flush_memtable());
+    if matches!(recovered, Err(StoreError::Damaged(_))) {
+        // A table that is missing may only have been collected by a still later owner.
+        database.refresh().await?;
+    }
+    let (catalog, records) = match recovered?.0 {
         Some(recovered) => recovered,
         None if found.0.epoch == 0 => {
             database

@@ -8,11 +8,9 @@ use crate::storage::conformance::Site;
 use crate::storage::conformance::harness::*;
 use crate::storage::*;
 
-/// Makes no request of its own accord.
 fn still() -> InBucket {
     let mut site = InBucket::in_memory();
-    site.pace =
-        Pace { watch: NEVER, lease: NEVER, manifest_poll: NEVER, round: NEVER, ..site.pace };
+    site.keep_still();
     site
 }
 
@@ -62,7 +60,6 @@ fn small_commits_take_one_put_and_leave_a_short_log_and_quick_searches() {
     assert_eq!(site.link.take_tally().total(), 100);
     (0..2_500).for_each(|_| region.append(1, 4_000));
     site.wait_until("tables are merged", || !region.store.shared.database.needs_compaction());
-    site.run(region.store.shared.database.collect()).unwrap();
     site.wait_until("the log is short", || {
         site.run(region.store.shared.database.collect()).unwrap();
         site.list("/wal/").len() < 300

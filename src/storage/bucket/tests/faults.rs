@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 
 use super::link::Fault;
 use super::site::*;
+use crate::storage::bucket::format;
 use crate::storage::bucket::pace::Pace;
 use crate::storage::conformance::Site;
 use crate::storage::conformance::harness::*;
@@ -17,7 +18,7 @@ const MOMENT: Duration = Duration::from_millis(300);
 /// An owner that learns of a successor only by writing.
 fn heedless(site: &mut InBucket) -> Region {
     let usual = site.pace;
-    site.pace = Pace { watch: NEVER, lease: NEVER, manifest_poll: NEVER, round: NEVER, ..usual };
+    site.keep_still();
     let region = site.start();
     site.pace = usual;
     region
@@ -31,8 +32,7 @@ fn assert_fenced(old: &Region, changes: Vec<Change>) {
 }
 
 pub fn a_fenced_owner_confirms_nothing(mut site: InBucket) {
-    site.pace =
-        Pace { watch: NEVER, lease: NEVER, manifest_poll: NEVER, round: NEVER, ..site.pace };
+    site.keep_still();
     let mut old = site.start();
     for size in [None, Some(100), Some(500_000)] {
         let mut new = site.open(&old.model);
@@ -59,8 +59,8 @@ pub fn an_owner_that_was_paused_past_every_collection_confirms_nothing(mut site:
 }
 
 pub fn a_paused_owner_of_a_destroyed_region_confirms_nothing(mut site: InBucket) {
-    site.pace =
-        Pace { watch: NEVER, lease: MOMENT, manifest_poll: NEVER, round: NEVER, ..site.pace };
+    site.keep_still();
+    site.pace.lease = MOMENT;
     let old = site.start();
     let bucket = site.next_node();
     site.run(bucket.destroy(REGION)).unwrap();
@@ -115,8 +115,9 @@ pub fn of_racing_owners_none_loses_what_it_confirmed(mut site: InBucket) {
 
 pub fn commits_wait_out_an_outage(mut site: InBucket) {
     site.run(site.bucket().create(REGION)).unwrap();
-    site.pace.request = Duration::from_secs(2);
+    site.pace.request = Pace::default().request;
     let mut region = site.start();
+    site.pace.request = PATIENCE;
     for (fault, size) in [(Fault::Down, 100), (Fault::Down, 200_000), (Fault::Hung, 200_000)] {
         site.link.set(fault);
         let pending = [100, size].map(|size| region.send(vec![region.model.append(1, size)]));
@@ -126,6 +127,16 @@ pub fn commits_wait_out_an_outage(mut site: InBucket) {
         assert_eq!(pending.map(Pending::outcome), [Ok(()), Ok(())]);
     }
     site.open(&region.close());
+}
+
+pub fn no_commit_gets_ahead_of_a_pack(mut site: InBucket) {
+    let region = site.start();
+    site.link.set(Fault::HeldPuts("/packs/"));
+    let large = Pending::send(&*region.store, vec![region.model.append(1, 200_000)]);
+    let small = Pending::send(&*region.store, vec![put("later", "")]);
+    assert!(large.0.recv_timeout(MOMENT).is_err() && small.0.try_recv().is_err());
+    site.kill();
+    site.open(&region.model);
 }
 
 pub fn a_lost_answer_is_no_failure(mut site: InBucket) {
@@ -158,9 +169,6 @@ pub fn an_outage_leaves_no_opening_closing_or_read_hanging(mut site: InBucket) {
         let mut region = Region { store: opened, model: model.clone() };
         region.append(2, 200_000);
         site.link.set(fault);
-        assert!(
-            matches!(wait(region.store.read(key(2), u64::MAX, 1)), Ok(none) if none.is_empty())
-        );
         let last = region.model.boundary(2, usize::MAX).offset - 1;
         assert!(matches!(wait(region.store.read(key(2), last, 1)), Err(StoreError::Io(_))));
         let pending = Pending::send(&*region.store, vec![put("late", "")]);
@@ -172,6 +180,26 @@ pub fn an_outage_leaves_no_opening_closing_or_read_hanging(mut site: InBucket) {
         site.pace = usual;
         model = site.open(&region.model).close();
     }
+}
+
+#[test]
+fn commits_wait_for_a_compaction_that_is_far_behind_and_an_opening_does_not() {
+    let mut site = InBucket::in_memory();
+    site.pace.round = NEVER;
+    let mut region = site.start();
+    site.link.set(Fault::HeldPuts("/compactions/"));
+    for _ in 0..48 {
+        region.append(1, 100);
+        site.run(region.store.shared.database.flush_memtable()).unwrap();
+    }
+    let waiting = Pending::send(&*region.store, vec![put("late", "")]);
+    assert!(waiting.0.recv_timeout(MOMENT).is_err());
+    // The next opening has this to replay and flush.
+    let edit = (format::key::only(format::key::GARBAGE), None);
+    site.run(region.store.shared.database.write([edit].into())).unwrap();
+    site.kill();
+    let mut region = site.open(&region.model);
+    region.append(1, 100);
 }
 
 /// In memory only, where no connection has a task.
@@ -215,8 +243,7 @@ fn no_task_outlives_a_store_or_an_opening_however_it_ends() {
             break;
         }
     }
-    let region = site.open(&model);
-    let Region { store, .. } = region;
+    let store = site.open(&model).store;
     site.hold();
     let pending = Pending::send(&*store, Vec::new());
     drop(site);

@@ -21,6 +21,7 @@ macro_rules! all_cases {
             an_idle_owner_notices_its_successor
             of_racing_owners_none_loses_what_it_confirmed
             commits_wait_out_an_outage
+            no_commit_gets_ahead_of_a_pack
             a_lost_answer_is_no_failure
             a_lost_answer_before_a_takeover_is_an_unknown_outcome
             an_outage_leaves_no_opening_closing_or_read_hanging

@@ -78,6 +78,12 @@ impl InBucket {
         Self { link: Link::new(Arc::clone(&objects)), objects, pace, runtime, owner: Weak::new() }
     }
 
+    /// Later nodes make no request of their own accord, and so learn of a successor only by writing.
+    pub fn keep_still(&mut self) {
+        self.pace =
+            Pace { watch: NEVER, lease: NEVER, manifest_poll: NEVER, round: NEVER, ..self.pace };
+    }
+
     /// As the last node sees it.
     pub fn bucket(&self) -> Bucket {
         Bucket { objects: Arc::new(self.link.clone()), pace: self.pace }

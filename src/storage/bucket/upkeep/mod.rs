@@ -70,8 +70,11 @@ async fn merge_tables(shared: Arc<Shared>) {
     let database = &shared.database;
     loop {
         database.until_compaction_is_needed().await;
-        report(&shared, database.compact(Merge::Newest).await);
-        sleep(database.pace.compactor_poll).await;
+        let outcome = database.compact(Merge::Newest).await;
+        let Pace { compactor_poll, compactor_silence, .. } = database.pace;
+        let pause = if outcome.is_ok() { compactor_poll } else { compactor_silence };
+        report(&shared, outcome);
+        sleep(pause).await;
     }
 }
 

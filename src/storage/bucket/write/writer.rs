@@ -110,6 +110,7 @@ async fn write(shared: Arc<Shared>, mut groups: Vec<Staged>) -> Result<(), Store
     groups.iter_mut().for_each(|staged| edits.append(&mut staged.group.edits));
     let packed: usize = groups.iter().map(|staged| staged.group.packed_size).sum();
     let size = (packed + edits_size(&edits)) as u64;
+    shared.database.until_compaction_keeps_up().await;
     shared.database.write(edits).await?;
     shared.tenure.confirm(&shared.database).await?;
     shared.meter.lock().wrote(size, groups[0].started, Instant::now());

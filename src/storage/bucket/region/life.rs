@@ -27,7 +27,12 @@ pub async fn open(
     let path = RegionMarker::path(region);
     let found = marker::read::<RegionMarker>(&bucket.gate(), &path).await?;
     let found = found.ok_or_else(|| damaged(&path, "is missing"))?;
-    let database = Database::open(bucket, found.0.directory(region)).await?;
+    let open_database = || Database::open(bucket, found.0.directory(region));
+    let database = match open_database().await {
+        // That is also how SlateDB tells of a lost race to make the database.
+        Err(StoreError::Damaged(_)) if found.0.epoch == 0 => open_database().await?,
+        opened => opened?,
+    };
     // The flush keeps what was replayed from being replayed at the next opening too.
     let recovered = tokio::try_join!(recover(&database), database.flush_memtable());
     if matches!(recovered, Err(StoreError::Damaged(_))) {

@@ -183,6 +183,21 @@ pub fn an_outage_leaves_no_opening_closing_or_read_hanging(mut site: InBucket) {
 }
 
 #[test]
+fn an_opening_that_loses_the_race_to_make_the_database_takes_it_over() {
+    let mut site = InBucket::in_memory();
+    let (bucket, link) = (site.bucket(), site.link.clone());
+    site.run(bucket.create(REGION)).unwrap();
+    link.set(Fault::HeldPuts("/manifest/"));
+    link.take_tally();
+    let slow =
+        site.runtime.spawn(async move { bucket.open(REGION, options(Clock::default())).await });
+    wait_until("it is about to make it", || link.take_tally().requests.contains_key("put"));
+    let quick = site.start();
+    link.set(Fault::None);
+    Region::recovered(site.run(slow).unwrap().unwrap(), &quick.model, 1);
+}
+
+#[test]
 fn commits_wait_for_a_compaction_that_is_far_behind_and_an_opening_does_not() {
     let mut site = InBucket::in_memory();
     site.pace.round = NEVER;

@@ -39,8 +39,10 @@ async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<(), BucketError> 
     if gate.get(single).await?.bytes().await? != "2" {
         return fail("a read did not show the one put whose condition held");
     }
-    for path in raced {
-        let race = join_all((0..RACERS).map(|racer| put(gate, path, racer, PutMode::Create))).await;
+    // All at once, since SeaweedFS makes the losers of each wait for seconds.
+    let race =
+        |path| join_all((0..RACERS).map(move |racer| put(gate, path, racer, PutMode::Create)));
+    for race in join_all(raced.iter().map(race)).await {
         match race.iter().filter(|outcome| matches!(outcome, Ok(Some(_)))).count() {
             0 => race.into_iter().try_for_each(|outcome| outcome.map(drop))?,
             1 => {}

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stderr};
 
 use anyhow::{Context, Result};
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::filter::{LevelFilter, Targets, filter_fn};
 use tracing_subscriber::fmt::{self, format};
 use tracing_subscriber::prelude::*;
 
@@ -19,15 +19,13 @@ pub enum LogFormat {
 pub fn to_stderr(format: LogFormat) -> Result<()> {
     let filter = std::env::var("BRAIDMQ_LOG").unwrap_or_else(|_| "info".into());
     let filter: Targets = filter.parse().context("BRAIDMQ_LOG must be a level such as debug")?;
-    // The HTTP library reports each malformed request as an error, and can quote a path that holds a token.
-    let filter = filter.with_targets(
-        ["actix_http", "actix_web", "actix_router"].map(|name| (name, LevelFilter::OFF)),
-    );
-    // The bucket's libraries tell of each step and retry, and the broker says what came of them.
+    // Libraries report each malformed request and each retry, and can quote a token or a key.
     let is_debug = filter.default_level() > Some(LevelFilter::INFO);
-    let level = if is_debug { LevelFilter::INFO } else { LevelFilter::OFF };
-    let libraries = ["slatedb", "object_store", "h2", "hyper_util", "tower"];
-    let filter = filter.with_targets(libraries.map(|name| (name, level)));
+    let sources = filter_fn(move |line| {
+        let is_from = |name| line.target().starts_with(name);
+        let is_bucket = || is_from("slatedb") || is_from("object_store");
+        is_from("braidmq") || is_debug && is_bucket() && *line.level() <= LevelFilter::INFO
+    });
     let lines = fmt::layer()
         .with_writer(stderr)
         .with_target(false)
@@ -47,6 +45,6 @@ pub fn to_stderr(format: LogFormat) -> Result<()> {
         }
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry().with(lines).with(sources).with(filter).init();
     Ok(())
 }

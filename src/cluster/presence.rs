@@ -67,7 +67,11 @@ impl Cluster {
             && !self.etcd.renew(lease, self.pulse()).await?
         {
             tracing::warn!("the lease ran out, and other nodes may have taken the regions");
-            self.change(|chart| chart.lease = None);
+            self.change(|chart| {
+                // The watch may not have said so yet, and they would pass for another node's.
+                chart.etcd.owners.retain(|_, (_, owners_lease)| *owners_lease != lease);
+                chart.lease = None;
+            });
             *granted = None;
         }
         let lease = match *granted {

@@ -44,6 +44,11 @@ impl Floors {
             && self.steps.is_sorted_by(|a, b| a.0 < b.0)
     }
 
+    /// How many intervals it has, covered or not.
+    pub fn steps(&self) -> usize {
+        self.steps.len()
+    }
+
     pub fn lowest(&self) -> u64 {
         self.steps.iter().map(|step| step.1).min().unwrap_or(UNCOVERED)
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use actix::{Context, Handler};
 use futures_util::{FutureExt, TryFutureExt};
 
+use super::turns::Turn;
 use super::{Coordinator, MemberEvent, now_or_later};
 use crate::actors::budget::{Budget, Lease, Outflow, Reservation};
 use crate::actors::request::notices;
@@ -33,24 +34,18 @@ struct ReadFinished(Generation, Result<Option<(SegmentId, Loaded)>>);
 notices!(ReadFinished);
 
 impl Coordinator {
-    /// Members take turns, so that those at one place pass each batch together.
-    pub(super) fn deliver_to_all(&mut self, ctx: &mut Context<Self>) {
-        let idle = self.seats.iter().filter(|(_, seat)| seat.is_attached && seat.reading.is_none());
-        let mut turns: Vec<_> = idle.map(|(generation, _)| *generation).collect();
-        while !turns.is_empty() && !self.is_paused {
-            turns.retain(|generation| self.deliver_to(*generation, ctx));
-        }
-    }
-
-    /// Sends one read from memory, or leaves a task. Returns whether another may follow at once.
-    fn deliver_to(&mut self, generation: Generation, ctx: &mut Context<Self>) -> bool {
-        let Some(Read { segment, offset }) = self.group.next_read(generation) else { return false };
-        let Some(seat) = self.seats.get_mut(&generation) else { return false };
+    /// Sends one read from memory, or leaves a task.
+    pub(super) fn deliver_to(&mut self, generation: Generation, ctx: &mut Context<Self>) -> Turn {
+        let Some((Read { segment, offset }, seat)) =
+            self.group.next_read(generation).zip(self.seats.get_mut(&generation))
+        else {
+            return Turn::Over;
+        };
         let (credit, outflow) = (seat.link.credit.clone(), seat.link.outflow.clone());
         let (known, latest) = (self.group.layout(), &self.view);
         let loading = match self.group.reads_in_order(generation) {
             // The notice of the new layout is on its way.
-            Some(_) if latest.layout().epoch > known.epoch => return false,
+            Some(_) if latest.layout().epoch > known.epoch => return Turn::Kept,
             Some(reads) => {
                 load_in_order(latest.clone(), reads, known.next_id(), credit, outflow).left_future()
             }
@@ -62,10 +57,10 @@ impl Coordinator {
         };
         let loading = loading.map(move |loaded| ReadFinished(generation, loaded));
         let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) else {
-            return false;
+            return Turn::Over;
         };
         self.send(loaded, ctx);
-        true
+        Turn::Served
     }
 
     fn send(&mut self, ReadFinished(generation, loaded): ReadFinished, ctx: &mut Context<Self>) {
@@ -201,6 +196,7 @@ impl Handler<ReadFinished> for Coordinator {
     fn handle(&mut self, loaded: ReadFinished, ctx: &mut Context<Self>) {
         let Some(seat) = self.seats.get_mut(&loaded.0) else { return };
         seat.reading = None;
+        self.line_up(loaded.0);
         match self.is_paused {
             true => drop(loaded),
             false => self.send(loaded, ctx),

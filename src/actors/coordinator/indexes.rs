@@ -37,6 +37,10 @@ impl Indexes {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+
     fn add(&mut self, start: Place, count: u32) {
         while self.messages + count > MOST_MESSAGES
             && let Some((oldest, count)) = self.order.pop_front()

@@ -163,7 +163,7 @@ impl Coordinator {
             }
             this.seats.insert(
                 generation,
-                Seat { name, link, is_attached: false, reading: None, last_turn: 0 },
+                Seat { name, link, is_attached: false, reading: None, is_in_line: false },
             );
             this.joining.push(generation);
         };

@@ -9,9 +9,11 @@ mod indexes;
 mod lifecycle;
 mod link;
 mod offers;
+mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{Actor, ActorContext, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
 use futures_util::FutureExt;
@@ -40,6 +42,10 @@ use crate::model::work::{LIMITS, Now};
 use crate::protocol::native::{ConsumerEvent, Scope};
 use crate::storage::Change;
 
+/// Progress is stored whole, with a step or two for each member that is apart from its neighbours.
+/// After storing this many, the next commit waits a microsecond for each, so that more share it.
+const MANY_STEPS: usize = 1000;
+
 /// What a connection says for one registration.
 pub struct FromMember(pub Generation, pub MemberCommand);
 
@@ -61,7 +67,7 @@ pub enum MemberCommand {
 /// A commit finished. These registrations were in it.
 struct Saved(Vec<Generation>, Result<()>);
 
-/// Time to look at every member. All that is in the mailbox before it shares the one look.
+/// Time to deliver and save. All that is in the mailbox before it shares the one round.
 struct Round;
 
 notices!(FromMember, Saved, Round);
@@ -74,8 +80,7 @@ struct Seat {
     is_attached: bool,
     /// The read in progress for it.
     reading: Option<Task>,
-    /// The count of offers when it was last made one.
-    last_turn: u64,
+    is_in_line: bool,
 }
 
 pub struct Coordinator {
@@ -91,14 +96,17 @@ pub struct Coordinator {
     /// Calls from the topic so far.
     handled: u64,
     commits_in_flight: usize,
+    /// Set for a moment after a commit of [`MANY_STEPS`].
+    is_saving_put_off: bool,
     round_is_queued: bool,
     /// Who waits for the next commit.
     waiting: Vec<Reply<()>>,
     joining: Vec<Generation>,
     timer: Option<SpawnHandle>,
+    timer_is_stale: bool,
     work_timer: Option<(Instant, SpawnHandle)>,
-    /// Offers made so far.
-    turns: u64,
+    /// The members that may have something to read, and some that have left.
+    line: VecDeque<Generation>,
     indexes: Indexes,
     dead_letters: DeadLetters,
     /// The damage that a member last came to, unless a seek has come since.
@@ -129,12 +137,14 @@ impl Coordinator {
             seats: BTreeMap::new(),
             handled: 0,
             commits_in_flight: 0,
+            is_saving_put_off: false,
             round_is_queued: false,
             waiting: Vec::new(),
             joining: Vec::new(),
             timer: None,
+            timer_is_stale: false,
             work_timer: None,
-            turns: 0,
+            line: VecDeque::new(),
             indexes: Indexes::default(),
             damage: None,
         }
@@ -146,7 +156,7 @@ impl Coordinator {
 
     /// Carries out what the group decided about its members.
     fn members_changed(&mut self, ctx: &mut Context<Self>) {
-        self.tell_members(ctx);
+        self.tell_members();
         if self.seats.is_empty() {
             let (name, is_absent) = (self.name.clone(), self.state.is_none());
             self.topic.do_send(CoordinatorIdle { name, handled: self.handled, is_absent });
@@ -154,7 +164,7 @@ impl Coordinator {
         self.carry_on(ctx);
     }
 
-    fn tell_members(&mut self, ctx: &mut Context<Self>) {
+    fn tell_members(&mut self) {
         for (generation, notice) in self.group.take_notices() {
             let event = match notice {
                 Notice::Assigned(share) => {
@@ -175,7 +185,10 @@ impl Coordinator {
                 .filter(|seat| seat.is_attached)
                 .inspect(|seat| seat.link.tell(event));
         }
+        self.timer_is_stale = true;
+    }
 
+    fn set_timer(&mut self, ctx: &mut Context<Self>) {
         self.timer.take().map(|timer| ctx.cancel_future(timer));
         self.timer = self.group.next_deadline().map(|deadline| {
             ctx.run_later(deadline.saturating_duration_since(Instant::now()), |this, ctx| {
@@ -185,9 +198,9 @@ impl Coordinator {
         });
     }
 
-    fn balance(&mut self, ctx: &mut Context<Self>) {
+    fn balance(&mut self) {
         if self.group.balance(Instant::now()) {
-            self.tell_members(ctx);
+            self.tell_members();
         }
     }
 
@@ -197,6 +210,10 @@ impl Coordinator {
             self.bury_doomed(ctx);
             self.tell_withdrawn();
         }
+        self.queue_round(ctx);
+    }
+
+    fn queue_round(&mut self, ctx: &mut Context<Self>) {
         if !std::mem::replace(&mut self.round_is_queued, true) {
             ctx.address().do_send(Round);
         }
@@ -208,7 +225,7 @@ impl Coordinator {
 
     /// Commits `changes` together with all that is unsaved.
     fn save_with(&mut self, mut changes: Vec<Change>, ctx: &mut Context<Self>) {
-        self.balance(ctx);
+        self.balance();
         let Unsaved { members, progress, work, acked_ahead, held_from } = self.group.take_unsaved();
         let (topic, name) = (self.view.store.id, &self.name);
         changes.extend(members.iter().map(|(member, record)| match record {
@@ -235,6 +252,13 @@ impl Coordinator {
         });
         if !held_from.is_empty() {
             self.view.retention.do_send(Advance(self.name.clone(), held_from));
+        }
+        let steps = progress.iter().map(|(_, floors)| floors.steps()).sum::<usize>();
+        if steps >= MANY_STEPS && !std::mem::replace(&mut self.is_saving_put_off, true) {
+            ctx.run_later(Duration::from_micros(steps as u64), |this, ctx| {
+                this.is_saving_put_off = false;
+                this.queue_round(ctx);
+            });
         }
     }
 
@@ -328,6 +352,7 @@ impl Handler<FromMember> for Coordinator {
                 return self.expel(generation, Error::unavailable("the connection was lost"), ctx);
             }
         }
+        self.line_up(generation);
         self.carry_on(ctx);
     }
 }
@@ -348,6 +373,7 @@ impl Handler<Saved> for Coordinator {
                     coordinator: ctx.address(),
                     share: share.clone(),
                 });
+                self.line_up(generation);
             }
         }
         self.carry_on(ctx);
@@ -360,17 +386,16 @@ impl Handler<Round> for Coordinator {
     /// Changes made while a commit is in flight share the next one.
     fn handle(&mut self, _: Round, ctx: &mut Context<Self>) {
         self.round_is_queued = false;
-        self.balance(ctx);
-        if self.group.work().is_some() {
-            self.offer_to_all(ctx);
-            self.set_work_timer(ctx);
-        } else {
-            self.deliver_to_all(ctx);
+        self.balance();
+        self.take_turns(ctx);
+        self.set_work_timer(ctx);
+        if std::mem::take(&mut self.timer_is_stale) {
+            self.set_timer(ctx);
         }
-        if self.seats.values().all(|seat| seat.reading.is_none()) {
+        if !self.indexes.is_empty() && self.seats.values().all(|seat| seat.reading.is_none()) {
             self.indexes = Indexes::default();
         }
-        if self.commits_in_flight == 0 {
+        if self.commits_in_flight == 0 && !self.is_saving_put_off {
             self.save(ctx);
         }
     }

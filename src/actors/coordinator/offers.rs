@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use tokio::time::Instant;
 
 use super::delivery::{Loaded, is_worth_cutting, load, pack};
+use super::turns::Turn;
 use super::{Coordinator, MemberEvent, now_or_later};
 use crate::actors::budget::Lease;
 use crate::actors::request::{Reply, notices};
@@ -16,7 +17,7 @@ use crate::model::dead_letter::Letter;
 use crate::model::error::{Error, Result};
 use crate::model::ids::{Generation, SegmentId, Stamp};
 use crate::model::settlement::{Settlement, Tickets};
-use crate::model::work::{Fetched, Log, Missed, Offer, WorkRead};
+use crate::model::work::{Fetched, Log, Missed, Offer, Place, WorkRead};
 use crate::protocol::native::{BatchHeader, ConsumerEvent, OfferHeader, Parcel, delivery_cost};
 use crate::storage::{Extent, SegmentKey, StoredBatch};
 
@@ -32,17 +33,6 @@ struct WorkLoaded(Generation, WorkRead, Lease, Result<Loaded>);
 notices!(Permitted, WorkLoaded);
 
 impl Coordinator {
-    /// Members take turns, and the one that was served longest ago goes first.
-    pub(super) fn offer_to_all(&mut self, ctx: &mut Context<Self>) {
-        let idle = self.seats.iter().filter(|(_, seat)| seat.is_attached && seat.reading.is_none());
-        let mut turns: Vec<_> =
-            idle.map(|(generation, seat)| (seat.last_turn, *generation)).collect();
-        turns.sort_unstable();
-        while !turns.is_empty() {
-            turns.retain(|(_, generation)| self.offer_to(*generation, None, ctx));
-        }
-    }
-
     pub(super) fn settle(
         &mut self,
         generation: Generation,
@@ -94,19 +84,21 @@ impl Coordinator {
         self.work_timer.replace((at, timer)).map(|(_, later)| ctx.cancel_future(later));
     }
 
-    /// Makes one offer from memory, or leaves a task. Returns whether another may follow at once.
-    fn offer_to(
+    /// Makes one offer from memory, or leaves a task.
+    pub(super) fn offer_to(
         &mut self,
         generation: Generation,
         permits: Option<Lease>,
         ctx: &mut Context<Self>,
-    ) -> bool {
-        let read = self.next_stored_read(generation);
+    ) -> Turn {
+        let next = self.group.next_work_read(generation);
+        let read = next.and_then(|read| Some((read, self.stored_log(read.place)?)));
         let Some((seat, work)) = self.seats.get_mut(&generation).zip(self.group.work()) else {
-            return false;
+            return Turn::Over;
         };
         if self.is_paused || read.is_none() && !work.has_untold() {
-            return false;
+            let waits_with_all = self.is_paused || next.is_some() || work.is_alike_for_all();
+            return if waits_with_all { Turn::Kept } else { Turn::Over };
         }
         // After a wait, what to read is decided again, since other members go on meanwhile.
         let Some(permits) = permits.or_else(|| {
@@ -115,14 +107,14 @@ impl Coordinator {
                 async move { Permitted(generation, budget.take_up_to(LARGEST_OFFER).await) };
             now_or_later(&self.env, &mut seat.reading, ctx, asked).map(|permitted| permitted.1)
         }) else {
-            return false;
+            return Turn::Over;
         };
         let Some((read, key)) = read else {
-            if let Some(offer) = self.group.work_mut().and_then(|w| w.offer_notice(generation)) {
-                let header = offer_header(offer, 0, Vec::new(), Vec::new());
-                seat.link.tell(ConsumerEvent::Offer(header));
-            }
-            return false;
+            let Some(offer) = self.group.work_mut().and_then(|w| w.offer_notice(generation)) else {
+                return Turn::Over;
+            };
+            seat.link.tell(ConsumerEvent::Offer(offer_header(offer, 0, Vec::new(), Vec::new())));
+            return Turn::Served;
         };
 
         let size = size_of_span(self.view.store.extent_of(key), work.span(read, permits.bytes()));
@@ -132,19 +124,18 @@ impl Coordinator {
             load(store, (key, read.place.offset, size), link.credit.clone(), link.outflow.clone())
                 .map(move |loaded| WorkLoaded(generation, read, permits, loaded));
         let Some(loaded) = now_or_later(&self.env, &mut seat.reading, ctx, loading) else {
-            return false;
+            return Turn::Over;
         };
         self.send_offer(loaded, ctx);
-        self.seats.get(&generation).is_some_and(|seat| seat.reading.is_none())
+        Turn::Served
     }
 
-    fn next_stored_read(&mut self, generation: Generation) -> Option<(WorkRead, SegmentKey)> {
-        let read = self.group.next_work_read(generation)?;
-        let key = self.log_key(read.place.log)?;
+    fn stored_log(&self, place: Place) -> Option<SegmentKey> {
+        let key = self.log_key(place.log)?;
         // A dead letter can be redriven while its commit is in flight. That one's end comes back here.
-        let is_stored = read.place.log != Log::DeadLetters
-            || read.place.offset < self.view.store.extent_of(key).end.offset;
-        is_stored.then_some((read, key))
+        let is_stored = place.log != Log::DeadLetters
+            || place.offset < self.view.store.extent_of(key).end.offset;
+        is_stored.then_some(key)
     }
 
     fn send_offer(
@@ -198,9 +189,7 @@ impl Coordinator {
         let event =
             ConsumerEvent::Offer(offer_header(offer, size + expansion, segments, parcel.headers));
         self.env.meters.delivered(&self.view.store.traffic, count);
-        self.turns += 1;
-        if let Some(seat) = self.seats.get_mut(&generation) {
-            seat.last_turn = self.turns;
+        if let Some(seat) = self.seats.get(&generation) {
             seat.link.send(MemberEvent::Forward { event, batches: Some((parcel.bodies, memory)) });
         }
         Ok(())
@@ -266,6 +255,7 @@ impl Handler<Permitted> for Coordinator {
         let Some(seat) = self.seats.get_mut(&generation) else { return };
         seat.reading = None;
         self.offer_to(generation, Some(permits), ctx);
+        self.line_up(generation);
         self.carry_on(ctx);
     }
 }
@@ -276,6 +266,7 @@ impl Handler<WorkLoaded> for Coordinator {
     fn handle(&mut self, loaded: WorkLoaded, ctx: &mut Context<Self>) {
         let Some(seat) = self.seats.get_mut(&loaded.0) else { return };
         seat.reading = None;
+        self.line_up(loaded.0);
         match self.is_paused {
             true => drop(loaded),
             false => self.send_offer(loaded, ctx),

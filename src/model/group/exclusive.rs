@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Group, Member};
+use super::Group;
 use crate::model::cursors::Read;
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::{Generation, Mark, SegmentId, Span};
@@ -63,12 +63,11 @@ impl Group {
 
     /// Refuses to put an exclusive member together with another that is connected.
     pub(super) fn check_room_for(&self, name: &MemberName, is_exclusive: bool) -> Result<()> {
-        let is_in_the_way = |(other, member): &(&MemberName, &Member)| {
-            *other != name && member.generation().is_some() && (is_exclusive || member.is_exclusive)
-        };
-        match self.members.iter().find(is_in_the_way) {
+        // An exclusive member is the only one connected, so any other stands for all.
+        let other = self.names.values().find(|other| *other != name);
+        match other.filter(|other| is_exclusive || self.members[*other].is_exclusive) {
             None => Ok(()),
-            Some((other, _)) => Err(Error::new(
+            Some(other) => Err(Error::new(
                 ErrorKind::InUse,
                 format!(
                     "member {other} is connected, and one of the two needs the subscription to itself"

@@ -104,6 +104,7 @@ pub struct Group {
     names: BTreeMap<Generation, MemberName>,
     /// Whether a member has come or gone since the shares were dealt.
     is_unbalanced: bool,
+    has_news: bool,
     unsaved_members: BTreeSet<MemberName>,
     notices: Vec<(Generation, Notice)>,
 }
@@ -128,6 +129,7 @@ impl Group {
             members: members.into_iter().map(away).collect(),
             names: BTreeMap::new(),
             is_unbalanced: false,
+            has_news: false,
             unsaved_members: BTreeSet::new(),
             notices: Vec::new(),
         }
@@ -263,6 +265,7 @@ impl Group {
     pub fn set_layout(&mut self, layout: Arc<Layout>, now: Instant) {
         let first_new = self.ledger.layout.next_id();
         self.ledger.set_layout(layout);
+        self.has_news = true;
         for member in self.members.values_mut() {
             member.follow_layout(first_new, &self.ledger);
         }
@@ -275,6 +278,15 @@ impl Group {
     /// Notes that a segment durably holds everything before `end`.
     pub fn grew(&mut self, segment: SegmentId, end: u64) {
         self.ledger.grew(segment, end);
+        self.has_news = true;
+    }
+
+    /// Whether members that had nothing to read must look again. Between such times only a
+    /// member's own acknowledgement can give it a read. A queue has no news, since all its members
+    /// have the same next read.
+    pub fn take_news(&mut self) -> bool {
+        let of_work = self.work.as_mut().is_some_and(|work| work.take_news());
+        (std::mem::take(&mut self.has_news) || of_work) && self.kind() != SubscriptionKind::Queue
     }
 
     /// What the member should be sent next. Its segments take turns.
@@ -390,6 +402,7 @@ impl Group {
 
     /// Lets the members act on their shares.
     fn grant(&mut self, now: Instant) {
+        self.has_news = true;
         let Some(work) = self.work.as_mut().filter(|work| work.is_keyed()) else {
             return self.start_reading();
         };
@@ -404,6 +417,7 @@ impl Group {
         if self.work.is_some() {
             return;
         }
+        self.has_news = true;
         let moving = self.members.values().flat_map(Member::handing_over).collect();
         for member in self.members.values_mut() {
             member.start_reading(&moving, &self.ledger);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::in_flight::InFlight;
-use super::missed::Told;
 use super::places::{Log, PAGE_SIZE, Place, Places};
 use crate::model::cursors::Cursors;
 use crate::model::settlement::Ticket;
@@ -14,7 +13,6 @@ pub struct Holder {
     pub lease: Option<Duration>,
     pub tickets: InFlight,
     pub next_ticket: Ticket,
-    pub told: Told,
     /// On a keyed subscription: its share's place in the segments.
     pub cursors: Cursors,
     /// On a keyed subscription: for each page that may have a ready message of its share, the

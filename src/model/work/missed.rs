@@ -6,7 +6,6 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
-use super::holder::Holder;
 use super::{Offer, Work, WorkChange};
 use crate::model::ids::Generation;
 use crate::model::settlement::Ticket;
@@ -47,39 +46,43 @@ impl Work {
     pub(super) fn count_missed(&mut self, messages: u64, damaged: bool) {
         if messages > 0 {
             self.untold += Missed { messages, damaged };
+            self.has_news = true;
             self.store_missed();
         }
     }
 
     /// Takes what the member is to be told ahead of the ticket `next`.
     pub(super) fn tell(&mut self, member: Generation, next: Ticket) -> Missed {
-        let Some(holder) = self.holders.get_mut(&member).filter(|_| self.untold.messages > 0)
-        else {
+        if !self.has_untold() {
             return Missed::default();
-        };
-        let (missed, is_full) = (std::mem::take(&mut self.untold), holder.told.len() >= MOST_TOLD);
+        }
+        let told = self.told.entry(member).or_default();
+        let (missed, is_full) = (std::mem::take(&mut self.untold), told.len() >= MOST_TOLD);
         let mut together = missed;
-        if let Some((_, last)) = holder.told.pop_back_if(|(first, _)| is_full || *first == next) {
+        if let Some((_, last)) = told.pop_back_if(|(first, _)| is_full || *first == next) {
             together += last;
         }
-        holder.told.push_back((next, together));
+        told.push_back((next, together));
         missed
     }
 
     /// The member's application has settled this ticket.
     #[inline]
     pub(super) fn confirm_told(&mut self, member: Generation, ticket: Ticket) {
-        let Some(Holder { told, .. }) = self.holders.get_mut(&member) else { return };
+        let Some(told) = self.told.get_mut(&member) else { return };
         let confirmed = told.partition_point(|(first, _)| *first <= ticket);
         if confirmed > 0 {
             told.drain(..confirmed);
+            if told.is_empty() {
+                self.told.remove(&member);
+            }
             self.store_missed();
         }
     }
 
     fn store_missed(&mut self) {
         let mut all = self.untold;
-        self.holders.values().flat_map(|holder| &holder.told).for_each(|(_, told)| all += *told);
+        self.told.values().flatten().for_each(|(_, told)| all += *told);
         self.stored.missed = all;
         self.unsaved.pop_if(|change| matches!(change, WorkChange::Missed(_)));
         self.unsaved.push(WorkChange::Missed(all));

@@ -27,6 +27,7 @@ use self::delays::Delays;
 use self::holder::Holder;
 use self::keys::Keys;
 pub use self::missed::Missed;
+use self::missed::Told;
 pub use self::offer::{Fetched, Offer, WorkRead};
 use self::places::PAGE_SIZE;
 pub use self::places::{Log, PagedPlaces, Place, Places, Runs};
@@ -119,6 +120,11 @@ pub struct Work {
     suspects: Places,
     /// The part of the stored gap that no present member was told.
     untold: Missed,
+    /// Only for the members that have any.
+    told: BTreeMap<Generation, Told>,
+    has_news: bool,
+    /// Whether a limit may have kept a member from scanning.
+    was_at_scan_limit: bool,
     withdrawn: Vec<(Generation, Tickets)>,
     jitter: fastrand::Rng,
 }
@@ -147,6 +153,7 @@ impl Work {
             limits,
             ready: stored.unacked.places().clone(),
             untold: stored.missed,
+            told: BTreeMap::new(),
             stored,
             unsaved: Vec::new(),
             keys: is_keyed.then(Keys::default),
@@ -161,7 +168,8 @@ impl Work {
             delays: Delays::default(),
             doomed: BTreeMap::new(),
             suspects: Places::default(),
-
+            has_news: false,
+            was_at_scan_limit: false,
             withdrawn: Vec::new(),
             jitter: fastrand::Rng::with_seed(now.unix_ms),
         };
@@ -312,6 +320,18 @@ impl Work {
         deadlines.into_iter().flatten().min()
     }
 
+    /// See [`Group::take_news`](super::group::Group::take_news).
+    pub fn take_news(&mut self) -> bool {
+        let is_released = self.was_at_scan_limit && self.limit_on_scans().is_none();
+        self.was_at_scan_limit &= !is_released;
+        std::mem::take(&mut self.has_news) || is_released
+    }
+
+    /// Whether one member's having nothing to read shows that none has.
+    pub fn is_alike_for_all(&self) -> bool {
+        !self.is_keyed() || self.limit_on_offers().is_some()
+    }
+
     /// The tickets that members no longer have, and must be told of.
     pub fn take_withdrawn(&mut self) -> Vec<(Generation, Tickets)> {
         std::mem::take(&mut self.withdrawn)
@@ -395,6 +415,7 @@ impl Work {
             }
         }
         self.ready.insert_range(log, offsets);
+        self.has_news = true;
     }
 
     /// Readies the messages of a key whose turn has come.
@@ -403,6 +424,7 @@ impl Work {
         if places.is_empty() {
             return;
         }
+        self.has_news = true;
         let mut owner = self.holders.values_mut().find(|h| h.cursors.hashes().contains(hash));
         for place in places {
             self.ready.insert(place);

@@ -65,6 +65,7 @@ impl Work {
     fn first_place(&mut self, member: Generation, ledger: &Ledger) -> Option<WorkRead> {
         let (is_paused, may_scan) =
             (self.limit_on_offers().is_some(), self.limit_on_scans().is_none());
+        self.was_at_scan_limit |= !may_scan;
         let holder = self.holders.get_mut(&member).filter(|_| !is_paused)?;
         let (ready, cursors) = match self.keys {
             Some(_) => (holder.first_unseen(&self.ready), &holder.cursors),

@@ -37,11 +37,14 @@ impl Retries {
         self.backoffs.insert((until, place, hash));
     }
 
-    pub fn expire(&mut self, now: Instant) {
+    /// Tells whether any backoff ended.
+    pub fn expire(&mut self, now: Instant) -> bool {
+        let before = self.due.len();
         while let Some(&(_, place, hash)) = self.backoffs.first().filter(|first| first.0 <= now) {
             self.backoffs.pop_first();
             self.due.insert((hash, place));
         }
+        self.due.len() > before
     }
 
     /// This many messages were offered for their first attempt.

@@ -94,8 +94,10 @@ impl Work {
     /// Takes back a member's messages. Each that its application had costs an attempt.
     pub fn dismiss(&mut self, member: Generation, exit: Exit, now: Now) {
         let held = self.remove_tickets(member, 0..Ticket::MAX);
-        let told = self.holders.remove(&member).into_iter().flat_map(|holder| holder.told);
+        self.holders.remove(&member);
+        let told = self.told.remove(&member).into_iter().flatten();
         told.for_each(|(_, missed)| self.untold += missed);
+        self.has_news = true;
         let (then, error) = match exit {
             Exit::Left => (Sequel::RetryAfterMs(0), "its consumer was dropped"),
             Exit::Lost => (Sequel::Backoff, "its consumer's connection was lost"),
@@ -139,7 +141,7 @@ impl Work {
                 hashes.filter(|hash| !holder.cursors.hashes().contains(*hash)).collect();
             self.finish(Withdrawal { stopped_keys, ..Withdrawal::new(member) });
         }
-        self.retries.expire(now.instant);
+        self.has_news |= self.retries.expire(now.instant);
         for (log, offsets) in self.delays.take_due(now.unix_ms) {
             self.make_ready(log, offsets);
         }

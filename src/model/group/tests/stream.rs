@@ -38,6 +38,8 @@ enum Up {
 #[derive(Default)]
 struct Consumer {
     reading: Option<Read>,
+    /// It had nothing to read, and neither it nor the group has had news since.
+    is_resting: bool,
     down: VecDeque<Down>,
     prefetched: VecDeque<(Mark, usize)>,
     received: Mark,
@@ -291,6 +293,7 @@ impl World {
         match self.consumers.get_mut(&member).unwrap().1.up.pop_front() {
             Some(Up::Ack(mark, ids)) => {
                 self.group.ack(member, mark).unwrap();
+                self.consumers.get_mut(&member).unwrap().1.is_resting = false;
                 ids.into_iter().for_each(|id| self.published[id].is_acked = true);
             }
             Some(Up::Release(handover, received, held)) => {
@@ -326,6 +329,12 @@ impl World {
                 Notice::Replaced => drop(self.consumers.remove(&member)),
                 Notice::Assigned(_) | Notice::Rewound => {}
             }
+        }
+        let has_news = self.group.take_news();
+        for (member, (_, consumer)) in &mut self.consumers {
+            let has_nothing = self.group.next_read(*member).is_none();
+            assert!(has_nothing || has_news || !consumer.is_resting, "{member:?} would sleep on");
+            consumer.is_resting = has_nothing;
         }
         let Unsaved { members, progress, .. } = self.group.take_unsaved();
         self.stored_progress.extend(progress);

@@ -34,6 +34,8 @@ struct Known {
 #[derive(Default)]
 struct Consumer {
     reading: Option<WorkRead>,
+    /// It had nothing to read, and the group has had no news since.
+    is_resting: bool,
     /// Each message, and whether the application has it.
     tickets: BTreeMap<Ticket, (Place, bool)>,
     next_ticket: Ticket,
@@ -289,7 +291,11 @@ impl World {
     /// Starts a read, or finishes one that may be out of date by now.
     fn read(&mut self, member: Generation) {
         let Some(read) = self.consumers.get_mut(&member).unwrap().reading.take() else {
-            self.consumers.get_mut(&member).unwrap().reading = self.group.next_work_read(member);
+            let reading = self.group.next_work_read(member);
+            let is_resting = reading.is_none() && !self.work().is_alike_for_all();
+            self.consumers
+                .entry(member)
+                .and_modify(|c| (c.reading, c.is_resting) = (reading, is_resting));
             return;
         };
         let (log, first) =
@@ -419,6 +425,12 @@ impl World {
             self.consumers
                 .entry(member)
                 .and_modify(|c| c.tickets.retain(|ticket, _| !gone.contains(*ticket)));
+        }
+        let has_news = self.group.take_news();
+        for (member, consumer) in &mut self.consumers {
+            consumer.is_resting &= !has_news;
+            let sleeps_on = consumer.is_resting && self.group.next_work_read(*member).is_some();
+            assert!(!sleeps_on, "{member:?} would sleep on");
         }
         let (Unsaved { members, progress, work, .. }, disk) =
             (self.group.take_unsaved(), &mut self.disk);

@@ -9,6 +9,35 @@ pub fn checksum(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
 
+/// The checksum of some bytes and then `size` more, from the checksums of the two.
+///
+/// `crc_fast` has this too, but builds its tables at each call, which takes longer than to
+/// checksum a large batch.
+pub fn join_checksums(first: u32, second: u32, size: usize) -> u32 {
+    /// What a checksum is multiplied by when 1, 2, 4 and so on bytes follow.
+    const SHIFTS: [u32; usize::BITS as usize] = {
+        let (mut shifts, mut bit) = ([1 << (31 - 8); _], 1);
+        while bit < shifts.len() {
+            shifts[bit] = multiply(shifts[bit - 1], shifts[bit - 1]);
+            bit += 1;
+        }
+        shifts
+    };
+    let shifts = SHIFTS.iter().enumerate().filter(|(bit, _)| size >> bit & 1 == 1);
+    shifts.fold(first, |product, (_, shift)| multiply(product, *shift)) ^ second
+}
+
+/// The product of two polynomials, modulo CRC32C's. The highest bit is the constant term.
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    const POLYNOMIAL: u32 = 0x82f6_3b78;
+    let mut product = 0;
+    while a != 0 {
+        product ^= b * (a >> 31);
+        (a, b) = (a << 1, (b >> 1) ^ (POLYNOMIAL * (b & 1)));
+    }
+    product
+}
+
 /// Ends the section that starts at `from` with its checksum, mixed with `salt`.
 pub fn seal(out: &mut Vec<u8>, from: usize, salt: u64) {
     let checksum = checksum(&out[from..]) ^ salt as u32;
@@ -118,4 +147,23 @@ pub fn join<const N: usize>(fields: &[&[u8]]) -> [u8; N] {
     }
     assert_eq!(at, N, "the fields fill the layout");
     joined
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn joined_checksums_are_the_checksum_of_the_whole() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut bytes = vec![0; 3 << 20];
+        random.fill(&mut bytes);
+        for _ in 0..200 {
+            let longest = bytes.len() >> random.u8(..22);
+            let whole = &bytes[..random.usize(..=longest)];
+            let (first, second) = whole.split_at(random.usize(..=whole.len()));
+            let joined = join_checksums(checksum(first), checksum(second), second.len());
+            assert_eq!(joined, checksum(whole));
+        }
+    }
 }

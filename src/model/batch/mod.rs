@@ -23,6 +23,10 @@ pub const BATCH_ALLOWANCE: usize = 1 << 20;
 pub const MESSAGE_SIZE_CEILING: usize = 64 << 20;
 /// No batch is larger than this, compressed or not.
 pub const BATCH_SIZE_CEILING: usize = MESSAGE_SIZE_CEILING + BATCH_ALLOWANCE;
+/// A batch this large is best kept at an address that is a multiple of [`BATCH_ALIGNMENT`]. A store
+/// can then hand it to the disk as it lies.
+pub const LARGE_BATCH: usize = 128 << 10;
+pub const BATCH_ALIGNMENT: usize = 4096;
 
 const VERSION: u8 = 1;
 const NATIVE_RECORDS: u8 = 0;

@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, Sleep, sleep};
 
+use crate::model::batch::{BATCH_ALIGNMENT, LARGE_BATCH};
 use crate::model::error::{Error, Result};
 use crate::model::names::quoted;
 
@@ -80,15 +81,20 @@ impl<R: AsyncRead + Unpin> FrameReader<R> {
         self.last_command_size
     }
 
-    /// The body, in an allocation of its own, so that keeping it pins nothing else.
+    /// The body, in an allocation of its own, so that keeping it pins nothing else. A large one is
+    /// aligned, so that a store need not copy it.
     pub async fn body(&mut self, size: usize) -> Result<Bytes> {
-        let mut body = Vec::with_capacity(size);
+        let slack = if size >= LARGE_BATCH { BATCH_ALIGNMENT - 1 } else { 0 };
+        let mut body: Vec<u8> = Vec::with_capacity(slack + size);
+        let start = body.as_ptr().addr().wrapping_neg() & slack;
+        body.resize(start, 0);
         body.put((&mut self.buffer).take(size));
-        while body.len() < size {
-            let missing = size - body.len();
+        while let missing @ 1.. = start + size - body.len() {
             self.socket.read(&mut (&mut body).limit(missing)).await?;
         }
-        Ok(body.into())
+        let mut body = Bytes::from(body);
+        body.advance(start);
+        Ok(body)
     }
 
     /// Reads until the peer closes. Closing with bytes unread would reset the connection, and the
@@ -142,5 +148,26 @@ impl<R: AsyncRead + Unpin> WatchedSocket<R> {
         }
         let silence = self.keep_alive * SILENT_INTERVALS;
         Err(Error::unavailable(format!("nothing arrived on the connection for {silence:?}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn bodies_arrive_whole_and_large_ones_aligned() {
+        let sizes = [0, 9, LARGE_BATCH, LARGE_BATCH - 1, LARGE_BATCH + 1, 3 << 20];
+        let body = |size: usize| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+        let frame =
+            |size| [&[0, 0, 0, 1][..], &(size as u32).to_be_bytes(), &[7], &body(size)].concat();
+        let bytes = sizes.map(frame).concat();
+        let mut frames = FrameReader::new(&bytes[..], 1, Duration::from_secs(60));
+        for size in sizes {
+            assert_eq!(frames.command().await.unwrap(), (7u8, size));
+            let read = frames.body(size).await.unwrap();
+            assert!(read == body(size));
+            assert!(size < LARGE_BATCH || read.as_ptr().addr().is_multiple_of(BATCH_ALIGNMENT));
+        }
     }
 }

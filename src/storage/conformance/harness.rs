@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::model::Model;
-use crate::model::batch::{Batch, BatchBuilder, Compression};
+use crate::model::batch::{BATCH_ALIGNMENT, Batch, BatchBuilder, Compression, LARGE_BATCH};
 use crate::model::ids::{ProducerId, TopicId};
 use crate::storage::*;
 
@@ -20,14 +20,23 @@ pub fn key(topic: u64) -> SegmentKey {
     SegmentKey { topic: TopicId(topic), segment: topic as u32 % 3 }
 }
 
-/// A batch of about `size` bytes that no other `id` gives.
+/// A batch of about `size` bytes that no other `id` gives. Half of the large ones are aligned, as
+/// they are when they come from a connection.
 pub fn batch(id: u64, size: usize) -> Batch {
     let count = 1 + id as usize % 3;
     let mut builder = BatchBuilder::default();
     for _ in 0..count {
         builder.push_encoded(0, &id.wrapping_add(1 << 60).to_le_bytes().repeat(size / count / 8));
     }
-    builder.finish(ProducerId(1), id, Compression::None)
+    let batch = builder.finish(ProducerId(1), id, Compression::None);
+    if batch.size() < LARGE_BATCH || id % 2 == 1 {
+        return batch;
+    }
+    let mut memory = vec![0; BATCH_ALIGNMENT + batch.size()];
+    let start = memory.as_ptr().addr().wrapping_neg() % BATCH_ALIGNMENT;
+    let place = start..start + batch.size();
+    memory[place.clone()].copy_from_slice(batch.bytes());
+    Batch::parse(Bytes::from(memory).slice(place)).unwrap()
 }
 
 pub fn put(key: &str, value: &str) -> Change {

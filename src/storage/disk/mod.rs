@@ -4,7 +4,7 @@ mod os;
 mod simulated;
 
 use std::fmt::Debug;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 
 pub use os::OsDisk;
@@ -65,7 +65,12 @@ pub trait DiskFile: Send + Sync + Debug {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
 
     /// Writes all of `bytes` at `position`.
-    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()>;
+    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.write_parts_at(&mut [IoSlice::new(bytes)], position)
+    }
+
+    /// Writes all of `parts`, end to end, at `position`. In a direct mode each is whole blocks.
+    fn write_parts_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()>;
 
     /// Grows it to at least `size` with zeros, claiming the space where the filesystem can.
     fn allocate(&self, size: u64) -> io::Result<()>;

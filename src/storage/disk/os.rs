@@ -1,9 +1,11 @@
 //! The operating system's filesystem.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::Path;
+
+use rustix::io::{pwritev, retry_on_intr};
 
 use super::{BLOCK, Disk, DiskFile, DiskLock, OpenMode};
 
@@ -96,8 +98,16 @@ impl DiskFile for OsFile {
         Ok(filled)
     }
 
-    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
-        self.file.write_all_at(bytes, position)
+    fn write_parts_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
+        while parts.iter().any(|part| !part.is_empty()) {
+            let count = retry_on_intr(|| pwritev(&self.file, parts, position))?;
+            if count == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+            IoSlice::advance_slices(&mut parts, count);
+            position += count as u64;
+        }
+        Ok(())
     }
 
     fn allocate(&self, size: u64) -> io::Result<()> {

@@ -187,6 +187,7 @@ impl Catalog {
             Record::Put { key, value } => self.state_changes.put(key, value),
             Record::Delete { key } => self.state_changes.delete(key),
             Record::DeletePrefix { prefix } => self.state_changes.delete_prefix(prefix),
+            Record::Padding { .. } => {}
         }
     }
 

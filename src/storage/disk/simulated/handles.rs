@@ -1,6 +1,6 @@
 //! The simulated disk as a filesystem: its operations, open files and locks.
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 use std::mem;
 use std::path::{Path, PathBuf};
 
@@ -119,9 +119,10 @@ impl DiskFile for SimulatedFile {
         Ok(self.disk.powered()?.tree.inode(self.number).contents.read(buffer, position))
     }
 
-    fn write_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+    fn write_parts_at(&self, parts: &mut [IoSlice<'_>], position: u64) -> io::Result<()> {
         self.check_writable()?;
-        self.check_alignment(bytes, position)?;
+        parts.iter().try_for_each(|part| self.check_alignment(part, position))?;
+        let bytes = &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat()[..];
         let mut state = self.disk.begin_change()?;
         state.grow(self.number, position + bytes.len() as u64)?;
         let fail = mem::take(&mut state.fail_write);

@@ -1,13 +1,15 @@
 //! A data file's header and its frames. A frame is whole blocks, and is written once.
 
 use std::hash::{BuildHasher, RandomState};
-use std::io;
+use std::io::{self, IoSlice};
+use std::mem;
 
 use crc_fast::{CrcAlgorithm, Digest};
 
 use super::VERSION;
 use super::aligned::{AlignedBuffer, BLOCK_SIZE, round_up};
-use super::record::Record;
+use super::record::{APPEND_HEADER_SIZE, PADDING_HEADER_SIZE, Record};
+use crate::model::batch::{BATCH_ALIGNMENT, LARGE_BATCH};
 use crate::storage::codec::{self, CHECKSUM_SIZE, Cursor, checksum, join};
 use crate::storage::disk::{BLOCK, DiskFile};
 
@@ -20,6 +22,7 @@ pub const FRAME_HEADER_SIZE: usize = 29;
 const LARGEST_WRITE: usize = 4 << 20;
 /// Small parts are checksummed together, while they are still in the processor's cache.
 const CHECKED_AT_ONCE: usize = 16 << 10;
+const _: () = assert!(BATCH_ALIGNMENT.is_multiple_of(BLOCK));
 
 /// Starts a data file, new or reused, and gives the salt that tells its frames from stale ones.
 pub fn write_file_header(file: &dyn DiskFile, number: u64) -> io::Result<u64> {
@@ -105,6 +108,26 @@ pub fn body_size(records: &[Record]) -> u64 {
     records.iter().map(|record| record.size() as u64).sum()
 }
 
+/// The most that [`padded`] puts before a batch of this size.
+pub fn most_padding(batch_size: usize) -> usize {
+    if batch_size >= LARGE_BATCH { PADDING_HEADER_SIZE + BLOCK } else { 0 }
+}
+
+/// A frame's records, with padding that starts each large batch on a block boundary.
+pub fn padded<'a>(records: &[Record<'a>]) -> Vec<Record<'a>> {
+    let (mut all, mut position) = (Vec::with_capacity(records.len()), FRAME_HEADER_SIZE);
+    for record in records {
+        if matches!(record, Record::Append(append) if most_padding(append.batch.len()) > 0) {
+            let size = (position + PADDING_HEADER_SIZE + APPEND_HEADER_SIZE).wrapping_neg() % BLOCK;
+            all.push(Record::Padding { filler: &[0; BLOCK][..size] });
+            position += PADDING_HEADER_SIZE + size;
+        }
+        all.push(*record);
+        position += record.size();
+    }
+    all
+}
+
 /// Writes frames through one reused buffer, which grows as needed.
 #[derive(Default)]
 pub struct FrameWriter {
@@ -129,6 +152,7 @@ impl FrameWriter {
             buffer: &mut self.buffer,
             position: header.position,
             filled: 0,
+            lent: Vec::new(),
             checked: Some((Digest::new(CrcAlgorithm::Crc32Iscsi), CHECKSUM_SIZE)),
             outcome: Ok(()),
         };
@@ -136,7 +160,13 @@ impl FrameWriter {
         output.put(&checksum(&fields).to_le_bytes());
         output.put(&fields);
         for record in records {
-            record.encode(|part| output.put(part));
+            match record {
+                Record::Append(append) if append.batch.len() >= LARGE_BATCH => {
+                    output.put(&append.header());
+                    output.put_large_batch(append.batch);
+                }
+                _ => record.encode(|part| output.put(part)),
+            }
         }
         output.finish(fill_to)
     }
@@ -148,12 +178,14 @@ struct Output<'a> {
     buffer: &'a mut [u8],
     position: u64,
     filled: usize,
+    /// Whole blocks that are written from where they lie, each with the gap left for it in the buffer.
+    lent: Vec<(usize, &'a [u8])>,
     /// The frame's checksum, and how far into the buffer it has come. `None` once it is written.
     checked: Option<(Digest, usize)>,
     outcome: io::Result<()>,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
     fn put(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let space = self.claim(bytes.len());
@@ -162,6 +194,32 @@ impl Output<'_> {
             bytes = later;
             self.check(CHECKED_AT_ONCE);
         }
+    }
+
+    /// A batch starts with the checksum of the rest, so the frame's needs no pass over it. One
+    /// that is on a block boundary both in memory and in the file needs no copy either.
+    fn put_large_batch(&mut self, batch: &'a [u8]) {
+        self.check(0);
+        let (mut digest, _) = self.checked.take().expect("batches come before the checksum");
+        let (stored, rest) = batch.split_first_chunk().expect("the batch is large");
+        digest.update(stored);
+        let joined = codec::join_checksums(
+            digest.finalize() as u32,
+            u32::from_le_bytes(*stored),
+            rest.len(),
+        );
+
+        let is_aligned = (batch.as_ptr().addr() | self.filled).is_multiple_of(BLOCK);
+        let lent_size = if is_aligned { batch.len() - batch.len() % BLOCK } else { 0 };
+        let (mut lent, copied) = batch.split_at(lent_size);
+        while !lent.is_empty() {
+            let now;
+            (now, lent) = lent.split_at(self.claim(lent.len()).len());
+            self.lent.push((self.filled - now.len(), now));
+        }
+        self.put(copied);
+        let digest = Digest::new_with_init_state(CrcAlgorithm::Crc32Iscsi, (!joined).into());
+        self.checked = Some((digest, self.filled));
     }
 
     /// Brings the checksum up to date, if it is at least `least` bytes behind.
@@ -199,8 +257,15 @@ impl Output<'_> {
     fn flush(&mut self) {
         self.check(0);
         self.checked.iter_mut().for_each(|(_, from)| *from = 0);
+        let (mut parts, mut from) = (Vec::with_capacity(2 * self.lent.len() + 1), 0);
+        for (gap, blocks) in mem::take(&mut self.lent) {
+            parts.extend([&self.buffer[from..gap], blocks].map(IoSlice::new));
+            from = gap + blocks.len();
+        }
+        parts.push(IoSlice::new(&self.buffer[from..self.filled]));
+        parts.retain(|part| !part.is_empty());
         if self.outcome.is_ok() {
-            self.outcome = self.file.write_at(&self.buffer[..self.filled], self.position);
+            self.outcome = self.file.write_parts_at(&mut parts, self.position);
         }
         self.position += self.filled as u64;
         self.filled = 0;

@@ -10,11 +10,14 @@ const DROP: u8 = 3;
 const PUT: u8 = 4;
 const DELETE: u8 = 5;
 const DELETE_PREFIX: u8 = 6;
+const PADDING: u8 = 7;
 
 const PLACE_SIZE: usize = 28;
 const APPEND_FIELDS_SIZE: usize = PLACE_SIZE + 24;
 /// What an append record holds before its batch.
 pub const APPEND_HEADER_SIZE: usize = 1 + CHECKSUM_SIZE + APPEND_FIELDS_SIZE;
+/// What a padding record holds before its filler.
+pub const PADDING_HEADER_SIZE: usize = 5;
 
 /// A batch with its place and stamps.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +41,16 @@ impl<'a> Append<'a> {
             offset: self.start.offset + u64::from(self.count),
             bytes: self.start.bytes + self.batch.len() as u64,
         }
+    }
+
+    /// All of its record but the batch.
+    pub fn header(&self) -> [u8; APPEND_HEADER_SIZE] {
+        // Covering the batch's own checksum lets a read verify the record without its frame, in
+        // one pass over the batch.
+        let fields = self.fields();
+        let covered: [u8; APPEND_FIELDS_SIZE + CHECKSUM_SIZE] =
+            join(&[&fields, &self.batch[..CHECKSUM_SIZE]]);
+        join(&[&[APPEND], &checksum(&covered).to_le_bytes(), &fields])
     }
 
     fn fields(&self) -> [u8; APPEND_FIELDS_SIZE] {
@@ -74,6 +87,7 @@ pub enum Record<'a> {
     Put { key: &'a [u8], value: &'a [u8] },
     Delete { key: &'a [u8] },
     DeletePrefix { prefix: &'a [u8] },
+    Padding { filler: &'a [u8] },
 }
 
 impl<'a> Record<'a> {
@@ -92,16 +106,7 @@ impl<'a> Record<'a> {
     pub fn encode(&self, mut put: impl FnMut(&[u8])) {
         let mut put_all = |parts: &[&[u8]]| parts.iter().for_each(|part| put(part));
         match *self {
-            Self::Append(append) => {
-                // Covering the batch's own checksum lets a read verify the record without its
-                // frame, in one pass over the batch.
-                let fields = append.fields();
-                let covered: [u8; APPEND_FIELDS_SIZE + CHECKSUM_SIZE] =
-                    join(&[&fields, &append.batch[..CHECKSUM_SIZE]]);
-                let header: [u8; APPEND_HEADER_SIZE] =
-                    join(&[&[APPEND], &checksum(&covered).to_le_bytes(), &fields]);
-                put_all(&[&header, append.batch]);
-            }
+            Self::Append(append) => put_all(&[&append.header(), append.batch]),
             Self::Trim { segment, start } => put_all(&[&[TRIM], &place(segment, start)]),
             Self::Drop { segment } => put_all(&[&[DROP], &segment_bytes(segment)]),
             Self::Put { key, value } => {
@@ -109,6 +114,7 @@ impl<'a> Record<'a> {
             }
             Self::Delete { key } => put_all(&[&[DELETE], &length(key), key]),
             Self::DeletePrefix { prefix } => put_all(&[&[DELETE_PREFIX], &length(prefix), prefix]),
+            Self::Padding { filler } => put_all(&[&[PADDING], &length(filler), filler]),
         }
     }
 
@@ -122,6 +128,7 @@ impl<'a> Record<'a> {
             PUT => Self::Put { key: read_bytes(cursor)?, value: read_bytes(cursor)? },
             DELETE => Self::Delete { key: read_bytes(cursor)? },
             DELETE_PREFIX => Self::DeletePrefix { prefix: read_bytes(cursor)? },
+            PADDING => Self::Padding { filler: read_bytes(cursor)? },
             _ => return None,
         })
     }

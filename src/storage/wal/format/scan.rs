@@ -2,8 +2,6 @@
 
 use std::io;
 
-use crc_fast::{CrcAlgorithm, checksum_combine};
-
 use super::aligned::{AlignedBuffer, BLOCK_SIZE, round_up};
 use super::frame::{FIRST_FRAME, FRAME_HEADER_SIZE, FrameHeader};
 use super::record::Record;
@@ -35,10 +33,7 @@ impl<'a> Frame<'a> {
     /// A batch starts with the checksum of its contents, and CRCs can be joined. So the frame's can
     /// be worked out from those, without believing the contents.
     pub fn is_intact_around_batches(&self) -> bool {
-        let join = |before: u32, (next, size): (u32, usize)| {
-            checksum_combine(CrcAlgorithm::Crc32Iscsi, before.into(), next.into(), size as u64)
-                as u32
-        };
+        let join = |before, (next, size)| codec::join_checksums(before, next, size);
         let as_read = |bytes: &[u8]| (codec::checksum(bytes), bytes.len());
         let (mut joined, mut reached) = (0, CHECKSUM_SIZE);
         let is_well_formed = self.visit_records(|position, record| {

@@ -5,6 +5,7 @@ mod commits;
 mod conformance;
 mod crashes;
 mod damage;
+mod frames;
 mod harness;
 mod reads;
 mod repairs;

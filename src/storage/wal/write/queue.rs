@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use crate::storage::outcome::Outcome;
 use crate::storage::store::{Change, OnCommit, StoreError};
+use crate::storage::wal::format::frame;
 use crate::storage::wal::format::record::APPEND_HEADER_SIZE;
 
 pub struct Commit {
@@ -21,7 +22,7 @@ pub struct Commit {
 impl Commit {
     pub fn new(changes: Vec<Change>, done: OnCommit) -> Self {
         let payload = |change: &Change| match change {
-            Change::Append { batch, .. } => batch.size(),
+            Change::Append { batch, .. } => batch.size() + frame::most_padding(batch.size()),
             Change::Put { key, value } => key.len() + value.len(),
             Change::Delete { key } | Change::DeletePrefix { prefix: key } => key.len(),
             Change::Trim { .. } | Change::Drop { .. } => 0,

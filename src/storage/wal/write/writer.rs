@@ -124,8 +124,8 @@ impl<'a> Writer<'a> {
         let changes = || self.group.iter().flat_map(|commit| &commit.changes);
         let records =
             stamp::records(&shared.catalog.lock(), changes(), shared.options.clock.now_ms())?;
-        let started = Instant::now();
-        let header = self.log.append(&mut self.frames, FrameKind::Records, &records);
+        let (padded, started) = (frame::padded(&records), Instant::now());
+        let header = self.log.append(&mut self.frames, FrameKind::Records, &padded);
         let header = header.map_err(|cause| shared.dir.explain(self.log.name(), cause))?;
         shared.meter.lock().wrote(header.end() - header.position, started, Instant::now());
 
@@ -139,7 +139,7 @@ impl<'a> Writer<'a> {
             }
         }
         drop(recent);
-        self.publish(header, &records, expected_size);
+        self.publish(header, &padded, expected_size);
         if records.iter().any(|record| matches!(record, Record::Trim { .. } | Record::Drop { .. }))
         {
             shared.upkeep.ring();

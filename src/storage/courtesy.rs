@@ -15,10 +15,15 @@ pub struct Courtesy {
 impl Courtesy {
     /// The most bytes for one step, given a count that each publish raises.
     pub fn slice(&mut self, publishes: u64) -> usize {
+        if self.is_due(publishes) { SLICE_SIZE } else { usize::MAX }
+    }
+
+    /// Whether anyone has published lately, given the same count.
+    pub fn is_due(&mut self, publishes: u64) -> bool {
         if self.publishes.replace(publishes).is_some_and(|known| known != publishes) {
             self.bytes_left = PATIENCE;
         }
-        if self.bytes_left > 0 { SLICE_SIZE } else { usize::MAX }
+        self.bytes_left > 0
     }
 
     pub fn moved(&mut self, bytes: usize) {

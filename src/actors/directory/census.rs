@@ -21,7 +21,10 @@ impl Handler<Call<LiveTopics>> for Directory {
 
     fn handle(&mut self, Call(LiveTopics, reply): Call<LiveTopics>, _: &mut Context<Self>) {
         let live = self.topics.values().filter_map(|topic| topic.live.as_ref());
-        reply.send(Ok(live.map(|topic| topic.address.clone()).collect()));
+        let mut live: Vec<_> = live.map(|topic| (topic.store.id, topic.address.clone())).collect();
+        // In the order of the store's indexes, so that a survey reads each of their pages once.
+        live.sort_unstable_by_key(|(id, _)| *id);
+        reply.send(Ok(live.into_iter().map(|(_, address)| address).collect()));
     }
 }
 

@@ -51,7 +51,7 @@ impl Inspection {
     pub(super) fn read_index(&self, id: FileId, salt: u64) -> io::Result<Vec<Run>> {
         let (file, mut runs) = (self.dir.open(Name::Index(id), OpenMode::Read)?, Vec::new());
         for page in index::read_directory(&*file, salt)? {
-            runs.extend(index::read_page(&*file, salt, &page)?);
+            runs.extend(index::Page::read(&*file, salt, &page)?.runs()?);
         }
         Ok(runs)
     }

@@ -61,14 +61,47 @@ pub fn read_directory(file: &dyn DiskFile, salt: u64) -> io::Result<Vec<PageRef>
     pages.ok_or_else(malformed)
 }
 
-pub fn read_page(file: &dyn DiskFile, salt: u64, page: &PageRef) -> io::Result<Vec<Run>> {
-    let section = read(file, page.position, page.size)?;
-    let mut cursor = codec::unseal(&section, salt).ok_or_else(malformed)?;
-    let mut runs = Vec::new();
-    while !cursor.0.is_empty() {
-        runs.push(Run::decode(&mut cursor).ok_or_else(malformed)?);
+/// A page that matches its checksum. It is kept as stored, since a lookup wants few of its runs.
+pub struct Page {
+    bytes: Vec<u8>,
+    /// Where each run starts.
+    starts: Vec<u32>,
+}
+
+impl Page {
+    pub fn read(file: &dyn DiskFile, salt: u64, page: &PageRef) -> io::Result<Self> {
+        let (bytes, mut starts) = (read(file, page.position, page.size)?, Vec::new());
+        let mut cursor = codec::unseal(&bytes, salt).ok_or_else(malformed)?;
+        let size = cursor.0.len();
+        while !cursor.0.is_empty() {
+            starts.push((size - cursor.0.len()) as u32);
+            Run::skip(&mut cursor).ok_or_else(malformed)?;
+        }
+        Ok(Self { bytes, starts })
     }
-    Ok(runs)
+
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.starts.capacity() * size_of::<u32>()
+    }
+
+    pub fn runs(&self) -> io::Result<Vec<Run>> {
+        self.decode(&self.starts)
+    }
+
+    pub fn runs_of(&self, segment: SegmentKey) -> io::Result<Vec<Run>> {
+        let segment_at = |start: &u32| self.cursor(*start).segment();
+        let later =
+            &self.starts[self.starts.partition_point(|at| segment_at(at) < Some(segment))..];
+        self.decode(&later[..later.partition_point(|at| segment_at(at) == Some(segment))])
+    }
+
+    fn decode(&self, starts: &[u32]) -> io::Result<Vec<Run>> {
+        starts.iter().map(|at| Run::decode(&mut self.cursor(*at)).ok_or_else(malformed)).collect()
+    }
+
+    fn cursor(&self, start: u32) -> Cursor<'_> {
+        Cursor(&self.bytes[start as usize..])
+    }
 }
 
 fn read(file: &dyn DiskFile, position: u64, size: u64) -> io::Result<Vec<u8>> {

@@ -111,19 +111,20 @@ impl Run {
         })
     }
 
-    pub fn memory(&self) -> usize {
-        size_of::<Self>() + self.entries.capacity()
-    }
-
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         codec::put_segment(out, self.segment);
         codec::put_boundary(out, self.start);
         codec::put_bytes(out, &self.entries);
     }
 
+    /// Passes a run with no look at its entries.
+    pub(super) fn skip<'a>(cursor: &mut Cursor<'a>) -> Option<(SegmentKey, Boundary, &'a [u8])> {
+        Some((cursor.segment()?, cursor.boundary()?, cursor.bytes()?))
+    }
+
     pub(super) fn decode(cursor: &mut Cursor) -> Option<Self> {
-        let mut run = Self::starting_at(cursor.segment()?, cursor.boundary()?);
-        run.entries = cursor.bytes()?.to_vec();
+        let (segment, start, entries) = Self::skip(cursor)?;
+        let mut run = Self { entries: entries.to_vec(), ..Self::starting_at(segment, start) };
         let last = run.entries().last()?;
         (run.last_position, run.reach) = (last.position, last.reach);
         Some(run)

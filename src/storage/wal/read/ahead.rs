@@ -9,18 +9,18 @@ use tokio::sync::oneshot;
 
 use super::fetch::Fetcher;
 use super::plan::{self, Plan};
+use crate::storage::Courtesy;
 use crate::storage::store::{SegmentKey, StoredBatch, Target};
 use crate::storage::wal::shared::Shared;
 
-/// One verifies what it has read while the other reads.
+/// One verifies what it has read while the other reads. While anyone publishes, one works alone,
+/// since two keep the disk from ever being free for a commit.
 const HELPERS: usize = 2;
 /// The reads that are running or finished, and not yet asked for.
 const MOST_AHEAD: usize = 3;
 
 struct Job {
-    segment: SegmentKey,
-    offset: u64,
-    max_bytes: usize,
+    plan: Plan,
     reply: oneshot::Sender<Vec<StoredBatch>>,
 }
 
@@ -39,11 +39,13 @@ pub struct ReadAhead<'scope, 'env> {
     started: VecDeque<Started>,
     /// It grows as its reads are used, so that callers who take turns waste few.
     depth: usize,
+    courtesy: Courtesy,
 }
 
 impl<'scope, 'env> ReadAhead<'scope, 'env> {
     pub fn new(shared: &'env Shared, scope: &'scope Scope<'scope, 'env>) -> Self {
-        Self { shared, scope, helpers: VecDeque::new(), started: VecDeque::new(), depth: 1 }
+        let (helpers, started, courtesy) = Default::default();
+        Self { shared, scope, helpers, started, depth: 1, courtesy }
     }
 
     /// Waits for the read that covers `offset`, if that is the next, and caches what it found.
@@ -76,21 +78,25 @@ impl<'scope, 'env> ReadAhead<'scope, 'env> {
     /// Errors are passed over, since the read that wants these batches meets them again.
     fn start(&mut self, segment: SegmentKey, offset: u64, max_bytes: usize) -> Option<Started> {
         let (wanted, shared) = ((segment, Target::Offset(offset)), self.shared);
+        let plan =
+            plan::with_plan(shared, wanted, max_bytes, |_| None, |plan| Ok(Some(plan))).ok()??;
         // One batch may be far larger than was asked for.
-        let end_if_fitting = |plan: &Plan| {
-            let last = plan.entries.last().filter(|last| last.batch_size() <= 2 * max_bytes);
-            Ok(last.map(|last| last.reach.end.offset))
-        };
-        let end = plan::with_plan(shared, wanted, max_bytes, |_| None, end_if_fitting).ok()??;
+        let last = plan.entries.last().filter(|last| last.batch_size() <= 2 * max_bytes)?;
+        let end = last.reach.end.offset;
         if !shared.recent.lock().read(segment, offset..end, 0).is_empty() {
             return None;
         }
         let (reply, batches) = oneshot::channel();
-        self.next_helper()?.send(Job { segment, offset, max_bytes, reply }).ok()?;
+        self.courtesy.moved(max_bytes);
+        self.next_helper()?.send(Job { plan, reply }).ok()?;
         Some(Started { segment, offsets: offset..end, batches })
     }
 
     fn next_helper(&mut self) -> Option<&Sender<Job>> {
+        let publishes = self.shared.catalog.lock().head.next_sequence;
+        if self.courtesy.is_due(publishes) && !self.helpers.is_empty() {
+            return self.helpers.back();
+        }
         if self.helpers.len() < HELPERS {
             let ((helper, jobs), shared) = (mpsc::channel(), self.shared);
             let work = move || {
@@ -109,10 +115,9 @@ impl<'scope, 'env> ReadAhead<'scope, 'env> {
 
 fn help(shared: &Shared, jobs: Receiver<Job>) {
     let mut fetcher = Fetcher::default();
-    for Job { segment, offset, max_bytes, reply } in jobs {
+    for Job { plan, reply } in jobs {
         if !reply.is_closed() {
-            let _ =
-                reply.send(fetcher.read(shared, segment, offset, max_bytes).unwrap_or_default());
+            let _ = reply.send(fetcher.fetch(shared, &plan).unwrap_or_default());
         }
     }
 }

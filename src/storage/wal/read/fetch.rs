@@ -45,10 +45,10 @@ impl Fetcher {
         max_bytes: usize,
     ) -> Result<Vec<StoredBatch>, StoreError> {
         let wanted = (segment, Target::Offset(offset));
-        plan::with_plan(shared, wanted, max_bytes, |_| Vec::new(), |plan| self.fetch(shared, plan))
+        plan::with_plan(shared, wanted, max_bytes, |_| Vec::new(), |plan| self.fetch(shared, &plan))
     }
 
-    fn fetch(&mut self, shared: &Shared, plan: &Plan) -> Result<Vec<StoredBatch>, StoreError> {
+    pub fn fetch(&mut self, shared: &Shared, plan: &Plan) -> Result<Vec<StoredBatch>, StoreError> {
         let mut batches = Vec::with_capacity(plan.entries.len());
         let mut total_read = 0;
         while batches.len() < plan.entries.len() && total_read < MOST_READ {

@@ -8,8 +8,7 @@ use parking_lot::Mutex;
 use crate::storage::disk::{DiskFile, OpenMode};
 use crate::storage::lru::Lru;
 use crate::storage::wal::dir::{FileId, Name, RegionDir};
-use crate::storage::wal::format::index::{self, PageRef};
-use crate::storage::wal::format::runs::Run;
+use crate::storage::wal::format::index::{self, Page, PageRef};
 
 const MOST_OPEN_FILES: usize = 64;
 const DIRECTORY_CACHE_SIZE: usize = 2 << 20;
@@ -17,13 +16,20 @@ const PAGE_CACHE_SIZE: usize = 2 << 20;
 const ENTRY_OVERHEAD: usize = 128;
 
 type Handle = Arc<dyn DiskFile>;
-type Page = Arc<[Run]>;
+
+/// How far a lookup may go for a part of an index.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// It fails with [`io::ErrorKind::WouldBlock`] for what is not cached.
+    Memory,
+    Disk,
+}
 
 pub struct OpenFiles {
     dir: RegionDir,
     handles: Mutex<Lru<(Name, OpenMode), Handle>>,
     directories: Mutex<Lru<FileId, Arc<[PageRef]>>>,
-    pages: Mutex<Lru<(FileId, u64), Page>>,
+    pages: Mutex<Lru<(FileId, u64), Arc<Page>>>,
 }
 
 impl OpenFiles {
@@ -48,26 +54,38 @@ impl OpenFiles {
         Ok(handle)
     }
 
-    pub fn directory(&self, id: FileId, salt: u64) -> io::Result<Arc<[PageRef]>> {
+    pub fn directory(&self, id: FileId, salt: u64, source: Source) -> io::Result<Arc<[PageRef]>> {
         if let Some(directory) = self.directories.lock().get(id) {
             return Ok(directory);
         }
-        let file = self.open(Name::Index(id), OpenMode::Read)?;
+        let file = self.open_index(id, source)?;
         let directory = Arc::<[_]>::from(index::read_directory(&*file, salt)?);
         let cost = size_of_val(&*directory) + ENTRY_OVERHEAD;
         self.directories.lock().insert(id, directory.clone(), cost);
         Ok(directory)
     }
 
-    pub fn page(&self, id: FileId, salt: u64, at: &PageRef) -> io::Result<Page> {
+    pub fn page(
+        &self,
+        id: FileId,
+        salt: u64,
+        at: &PageRef,
+        source: Source,
+    ) -> io::Result<Arc<Page>> {
         if let Some(page) = self.pages.lock().get((id, at.position)) {
             return Ok(page);
         }
-        let file = self.open(Name::Index(id), OpenMode::Read)?;
-        let page = Page::from(index::read_page(&*file, salt, at)?);
-        let cost = page.iter().map(Run::memory).sum::<usize>() + ENTRY_OVERHEAD;
-        self.pages.lock().insert((id, at.position), page.clone(), cost);
+        let file = self.open_index(id, source)?;
+        let page = Arc::new(Page::read(&*file, salt, at)?);
+        self.pages.lock().insert((id, at.position), page.clone(), page.memory() + ENTRY_OVERHEAD);
         Ok(page)
+    }
+
+    fn open_index(&self, id: FileId, source: Source) -> io::Result<Handle> {
+        match source {
+            Source::Memory => Err(io::ErrorKind::WouldBlock.into()),
+            Source::Disk => self.open(Name::Index(id), OpenMode::Read),
+        }
     }
 
     /// Call it after the file or its index has been removed, renamed or replaced.

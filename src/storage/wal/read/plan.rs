@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use super::files::Source;
 use crate::storage::disk::OpenMode;
 use crate::storage::store::{Boundary, Located, SegmentKey, StoreError, Target};
 use crate::storage::wal::catalog::{HOLE, Piece};
@@ -39,7 +40,7 @@ pub fn with_plan<T>(
     (segment, target): (SegmentKey, Target),
     max_bytes: usize,
     no_batch: impl FnOnce(Located) -> T,
-    mut finish: impl FnMut(&Plan) -> Result<T, StoreError>,
+    mut finish: impl FnMut(Plan) -> Result<T, StoreError>,
 ) -> Result<T, StoreError> {
     loop {
         let (plan, outcome) = match look_up(shared, segment, target, max_bytes) {
@@ -50,11 +51,12 @@ pub fn with_plan<T>(
                 (plan, outcome)
             }
         };
+        let file = plan.piece.file;
         let outcome = outcome.and_then(|()| match plan.first() {
-            Some(_) => finish(&plan),
+            Some(_) => finish(plan),
             None => Err(plan.missing(shared)),
         });
-        if outcome.is_ok() || shared.catalog.lock().files.contains_key(&plan.piece.file) {
+        if outcome.is_ok() || shared.catalog.lock().files.contains_key(&file) {
             return outcome;
         }
     }
@@ -74,13 +76,16 @@ pub fn locate(shared: &Shared, segment: SegmentKey, target: Target) -> Result<Lo
 
 /// The answer, if it needs no disk.
 pub fn locate_in_memory(shared: &Shared, segment: SegmentKey, target: Target) -> Option<Located> {
-    match look_up(shared, segment, target, 0) {
-        Lookup::NoBatch(place) => Some(place),
-        Lookup::InMemory(plan) if !matches!(target, Target::Time(_)) => {
-            plan.first().map(|_| plan.located())
+    let plan = match look_up(shared, segment, target, 0) {
+        Lookup::NoBatch(place) => return Some(place),
+        _ if matches!(target, Target::Time(_)) => return None,
+        Lookup::InMemory(plan) => plan,
+        Lookup::InIndex(mut plan) => {
+            plan.fill_from_index(shared, Source::Memory).ok()?;
+            plan
         }
-        Lookup::InMemory(_) | Lookup::InIndex(_) => None,
-    }
+    };
+    plan.first().map(|_| plan.located())
 }
 
 /// A data file that is not there is damage. Any other error may pass.
@@ -159,11 +164,11 @@ impl Plan {
                 return false;
             }
         }
-        runs.last().is_some_and(|run| run.segment <= self.search.segment)
+        true
     }
 
     fn fill_from_disk(&mut self, shared: &Shared) -> Result<(), StoreError> {
-        let Err(cause) = self.fill_from_index(shared) else { return Ok(()) };
+        let Err(cause) = self.fill_from_index(shared, Source::Disk) else { return Ok(()) };
         if self.entries.is_empty() {
             let id = self.piece.file;
             let runs = rebuild_index(shared, id, self.salt, &cause);
@@ -172,12 +177,14 @@ impl Plan {
         Ok(())
     }
 
-    fn fill_from_index(&mut self, shared: &Shared) -> io::Result<()> {
-        let directory = shared.files.directory(self.piece.file, self.salt)?;
+    fn fill_from_index(&mut self, shared: &Shared, source: Source) -> io::Result<()> {
+        let (file, segment) = (self.piece.file, self.search.segment);
+        let directory = shared.files.directory(file, self.salt, source)?;
         let first =
             directory.partition_point(|page| self.search.is_after(page.segment, page.reach));
-        for page in &directory[first..] {
-            if !self.fill(&shared.files.page(self.piece.file, self.salt, page)?) {
+        for at in &directory[first..] {
+            let page = shared.files.page(file, self.salt, at, source)?;
+            if !self.fill(&page.runs_of(segment)?) || at.segment > segment {
                 break;
             }
         }

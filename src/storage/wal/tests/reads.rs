@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use futures_util::FutureExt;
+
 use super::harness::*;
 use crate::storage::*;
 
@@ -45,5 +47,13 @@ fn many_small_batches_and_many_topics_span_index_pages() {
     region.commit(Vec::new());
     wait_until("a file has its index", || !names(&disk, ".index").is_empty());
     region.check();
-    Region::open(&disk, &region.close());
+    let region = Region::open(&disk, &region.close());
+
+    let is_at_hand = |topic| {
+        let locate = || region.store.locate(key(topic), Target::Offset(0));
+        let located = wait(locate());
+        locate().now_or_never() == Some(located)
+    };
+    // A move may take a page away in between.
+    wait_until("cached pages answer with no reader thread", || (10..700).all(is_at_hand));
 }

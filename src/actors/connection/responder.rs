@@ -53,11 +53,17 @@ impl Responder {
     }
 
     pub fn stored(mut self, placed: Result<Placed>) {
-        self.respond(placed, |request_id, Placed { offset, order }| ServerCommand::Stored {
-            request_id,
-            offset,
-            order,
-        });
+        let Placed { offset, order } = match placed {
+            Ok(placed) => placed,
+            Err(error) => return self.done(Err(error)),
+        };
+        let is_alone = self.charge.as_ref().is_some_and(Charge::is_alone);
+        let command = |request_id| ServerCommand::Stored { request_id, offset, order };
+        if !(is_alone && self.to.spares_actor_thread) {
+            self.send(command, &[], None);
+        } else if let Some(request_id) = self.finish() {
+            self.to.outbox.send_now(&command(request_id), self.slot.take());
+        }
     }
 
     pub fn answer_with(mut self, answer: Answer, batches: &[Bytes], memory: Option<Reservation>) {
@@ -90,14 +96,16 @@ impl Responder {
         body: &[Bytes],
         memory: Option<Reservation>,
     ) {
+        let Some(request_id) = self.finish() else { return };
+        let guard = Box::new((self.slot.take(), memory));
+        self.to.outbox.send_with(&command(request_id), body, Some(guard));
+    }
+
+    /// The request, if it is still to be answered.
+    fn finish(&mut self) -> Option<RequestId> {
         // The client spends this credit again as soon as it reads the answer.
-        let is_lone_publish = self.charge.take().is_some_and(|charge| charge.is_alone());
-        let Some(request_id) = self.request_id.take() else { return };
-        let (command, guard) = (command(request_id), (self.slot.take(), memory));
-        match is_lone_publish && self.to.spares_actor_thread {
-            true => self.to.outbox.send_now(&command, guard),
-            false => self.to.outbox.send_with(&command, body, Some(Box::new(guard))),
-        }
+        self.charge = None;
+        self.request_id.take()
     }
 }
 

@@ -82,7 +82,8 @@ pub struct Retention {
     is_held_back: bool,
     sightings: Sightings,
     timer: Option<(Instant, SpawnHandle)>,
-    /// Whether there is a timer. The topic then need not report growth, unless bytes are limited.
+    /// Whether there is a timer. The topic then need not report growth, unless bytes are limited,
+    /// which spares a message for each commit where publishes are small and topics many.
     pub has_timer: Rc<Cell<bool>>,
     sweep_is_queued: bool,
     /// Published since the last sweep.

@@ -4,6 +4,7 @@
 //! for as long as it is used or has a job on lease.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -244,8 +245,8 @@ impl Member {
     /// Keeps a message until it is settled, and shows it with its receipt.
     pub fn keep(&self, pulled: Pulled, show: impl FnOnce(&Pulled, &str)) {
         let mut state = self.state.lock();
-        let number = state.next_number;
-        (state.next_number, state.used) = (number + 1, Instant::now());
+        let (number, now) = (state.next_number, Instant::now());
+        (state.next_number, state.used) = (number + 1, now);
         show(&pulled, &self.receipt(number));
         let batch = pulled.message().0.batch_memory();
         let known =
@@ -253,7 +254,7 @@ impl Member {
         let shared = known.unwrap_or_else(|| self.limits.charge(batch.len()).into());
         state.last_batch = (Arc::downgrade(&shared), batch.as_ptr().addr());
         let _charges = (self.limits.charge(UNSETTLED_OVERHEAD), shared);
-        state.unsettled.insert(number, Unsettled { pulled, leased: Instant::now(), _charges });
+        state.unsettled.insert(number, Unsettled { pulled, leased: now, _charges });
     }
 
     /// A stream's unacknowledged messages must be shown again before any others, or a later
@@ -355,7 +356,10 @@ impl Member {
     }
 
     fn receipt(&self, number: u64) -> String {
-        format!("{:x}-{number}", self.id)
+        // Growing to this size would take several allocations.
+        let mut receipt = String::with_capacity(40);
+        let _ = write!(receipt, "{:x}-{number}", self.id);
+        receipt
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use actix_web::web::{Data, Path, Query};
 use actix_web::{HttpResponse, post};
+use futures_util::FutureExt;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout, timeout_at};
 use utoipa::{IntoParams, ToSchema};
@@ -234,10 +235,15 @@ async fn fill(
         }
         // Only now, so that pulls that wait take no memory from other requests. With none to be
         // had, the message that is on lease must still go out.
-        if page.is_full() || Instant::now() >= until || !page.try_reserve(gateway) {
+        if page.is_full() || !page.try_reserve(gateway) {
             break;
         }
-        next = timeout(FILL_STEP, consumer.receive()).await;
+        // Most messages are at hand, and need neither the clock nor a timer.
+        next = match consumer.receive().now_or_never() {
+            Some(event) => Ok(event),
+            None if Instant::now() >= until => break,
+            None => timeout(FILL_STEP, consumer.receive()).await,
+        };
     }
     Ok(())
 }

@@ -62,6 +62,12 @@ impl Entrance {
         self.security.admit(token)
     }
 
+    /// Whether the server is a node of a cluster.
+    #[cfg(feature = "pulsar")]
+    pub fn is_node(&self) -> bool {
+        self.network.is_some()
+    }
+
     /// Whether the server serves clients that have no token.
     pub fn is_anonymous(&self) -> bool {
         self.security.is_anonymous()

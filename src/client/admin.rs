@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::{BackupProgress, Client, DeadLetters, backup, unexpected_answer};
-use crate::model::error::Result;
+use crate::model::error::{NodeUrl, Result};
 use crate::model::explanation::Explanation;
 use crate::model::ids::SegmentId;
 use crate::model::info::{NodeInfo, RegionInfo, SubscriptionInfo, TopicInfo};
@@ -14,11 +14,17 @@ use crate::protocol::native::{
 
 /// Manages a broker. Each change is durable when its call returns.
 #[derive(Clone, Debug)]
-pub struct Admin(Client);
+pub struct Admin(Client, Option<NodeUrl>);
 
 impl Admin {
     pub(super) fn new(client: Client) -> Self {
-        Self(client)
+        Self(client, None)
+    }
+
+    /// Asks this node of a cluster, and no other.
+    #[cfg(all(feature = "cluster", feature = "pulsar"))]
+    pub(crate) fn at(self, node: &NodeInfo) -> Self {
+        Self(self.0, Some(node.url.clone().into()))
     }
 
     /// Creates a topic with `segments` segments, or the server's default for `None`.
@@ -235,7 +241,7 @@ impl Admin {
     async fn request(&self, request: AdminRequest, repeatable: bool) -> Result<AdminAnswer> {
         let command =
             move |request_id| ClientCommand::Admin { request_id, request: request.clone().into() };
-        match self.0.call(repeatable, command).await? {
+        match self.0.call_at(self.1.clone(), repeatable, command).await? {
             (Some(Answer::Admin(answer)), _) => Ok(answer),
             _ => Err(unexpected_answer()),
         }

@@ -37,8 +37,8 @@ pub enum Reach {
     Roaming,
     /// Anything. It lives in that node's process, and ends with it.
     Embedded,
-    /// As [`Self::Embedded`], but a producer or consumer whose topic is on another node ends with
-    /// [`ErrorKind::Moved`]. It is for a gateway that sends its own clients there.
+    /// As [`Self::Embedded`], but in a cluster a producer or consumer ends as soon as that node
+    /// does not serve its topic. It is for a gateway that sends its own clients elsewhere.
     CallsOnly,
 }
 

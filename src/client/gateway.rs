@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::{Acknowledger, Admin, Stub, unexpected_answer};
 use crate::model::batch::MAX_BATCH_MESSAGES;
-use crate::model::error::Result;
+use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::{Mark, SegmentId, Span};
 use crate::protocol::native::{AckPosition, AdminAnswer, AdminRequest, ClientCommand};
 
@@ -58,9 +58,18 @@ impl Admin {
         }
     }
 
-    pub(crate) async fn put_note(&self, topic: &str, name: &str, value: Bytes) -> Result<()> {
-        let request = AdminRequest::PutNote { topic: topic.into(), name: name.into(), value };
-        self.query(request).await.map(drop)
+    /// Returns false if the note has changed from `old`, which is empty for none, to a third value.
+    pub(crate) async fn replace_note(
+        &self,
+        (topic, name): (&str, &str),
+        old: Bytes,
+        value: Bytes,
+    ) -> Result<bool> {
+        let (topic, name, replaces) = (topic.into(), name.into(), Some(old));
+        match self.query(AdminRequest::PutNote { topic, name, value, replaces }).await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+            answer => answer.map(|_| true),
+        }
     }
 
     /// All is acknowledged in the sealed segments before this one.

@@ -43,7 +43,7 @@ pub use self::received::{Event, ReceivedMessage};
 pub use self::worker::{Job, Settled, WorkConsumer, WorkConsumerBuilder};
 #[cfg(feature = "pulsar")]
 pub(crate) use self::{producer::Records, received::Stub, worker::Grip};
-use crate::model::error::{Error, ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, NodeUrl, Result};
 use crate::protocol::native::{
     Answer, ClientCommand, HandleId, MAX_CLIENT_COMMAND_SIZE, RequestId, Source,
 };
@@ -183,9 +183,24 @@ impl Client {
     where
         F: Fn(RequestId) -> ClientCommand + Send + 'static,
     {
+        self.call_at(None, repeatable, command)
+    }
+
+    /// With a `node`, no other is asked.
+    fn call_at<F>(
+        &self,
+        node: Option<NodeUrl>,
+        repeatable: bool,
+        command: F,
+    ) -> impl Future<Output = Result<(Option<Answer>, Bytes)>> + use<F>
+    where
+        F: Fn(RequestId) -> ClientCommand + Send + 'static,
+    {
         let (reply, answer) = oneshot::channel();
         match check_size(&command(RequestId::MAX)) {
-            Ok(()) => self.order(Order::Call(Call::new(Box::new(command), repeatable, reply))),
+            Ok(()) => {
+                self.order(Order::Call(Call::new(Box::new(command), repeatable, reply).at(node)))
+            }
             Err(error) => drop(reply.send(Err(error))),
         }
         let client = self.clone();

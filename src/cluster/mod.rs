@@ -9,6 +9,8 @@ mod etcd;
 mod footing;
 mod groups;
 mod loading;
+#[cfg(feature = "pulsar")]
+mod lookup;
 mod mirror;
 mod presence;
 mod records;

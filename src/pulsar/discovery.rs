@@ -6,28 +6,35 @@ use super::catalog::{self, POLICIES};
 use super::link::Link;
 use super::refusal::{Outcome, Refusal};
 use crate::model::names::{Namespace, TopicName, quoted};
-use crate::protocol::pulsar::{self as wire, LookupOutcome, LookupResponse, TopicsMode};
+use crate::protocol::pulsar::{
+    self as wire, LookupOutcome, LookupResponse, ServerError, TopicsMode,
+};
 
-/// Tells the client to stay on the address that it dialled, which is right behind any proxy or
-/// port mapping.
-pub fn lookup(link: &Link, request: &wire::Lookup) {
-    let check = || {
-        link.pass.borrow().grants.check_shows(&catalog::topic_name(&request.topic)?)?;
-        match request.listener_name() {
-            "" => Ok(()),
-            name => Err(Refusal::not_allowed(format!(
-                "there is no listener named {}; none is needed, since clients keep the address \
-                 that they dialled",
-                quoted(name)
-            ))),
+/// A node sends the client to the topic's node. A single server tells it to stay on the address
+/// that it dialled, which is right behind any proxy or port mapping.
+pub async fn lookup(link: Arc<Link>, request: wire::Lookup) {
+    let find = async {
+        let topic = catalog::topic_name(&request.topic)?;
+        link.pass.borrow().grants.check_shows(&topic)?;
+        if !request.listener_name().is_empty() {
+            return Err(Refusal::not_allowed(format!(
+                "there is no listener named {}; none is needed, since a server has only one",
+                quoted(request.listener_name())
+            )));
         }
+        link.gateway.url_for(&topic).await.map_err(|error| match error.is_transient() {
+            // `ServiceNotReady` would make the client drop the connection, with all that is on it.
+            true => Refusal::new(ServerError::Metadata, error.to_string()),
+            false => error.into(),
+        })
     };
     let mut answer = LookupResponse { request_id: request.request_id, ..Default::default() };
-    match check() {
-        Ok(()) => {
+    match find.await {
+        Ok(owner) => {
             answer.set_response(LookupOutcome::Connect);
-            (answer.url, answer.tls_url) = (Some(link.url.clone()), Some(link.url.clone()));
-            (answer.authoritative, answer.proxy_through_service_url) = (true, true);
+            (answer.authoritative, answer.proxy_through_service_url) = (true, owner.is_none());
+            answer.url = Some(owner.unwrap_or_else(|| link.url.clone()));
+            answer.tls_url = answer.url.clone();
         }
         Err(refusal) => {
             answer.set_response(LookupOutcome::Failed);

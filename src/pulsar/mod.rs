@@ -15,6 +15,7 @@ mod ingest;
 mod link;
 mod listener;
 mod outbox;
+pub mod placement;
 mod producer;
 mod refusal;
 mod roster;
@@ -42,7 +43,7 @@ const SENDING_BUDGET: usize = 16 << 20;
 /// What every connection shares.
 struct Gateway {
     entrance: Entrance,
-    /// For watches alone, which change nothing. It is set once the actors are up.
+    /// For watches and lookups alone, which change nothing. It is set once the actors are up.
     service: tokio::sync::SetOnce<Service>,
     max_message_size: usize,
     keep_alive: Duration,
@@ -51,8 +52,6 @@ struct Gateway {
     producers: Roster<(TopicName, Option<SegmentId>)>,
     members: scalable::Members,
     consumers: Roster<(TopicName, SubscriptionName)>,
-    /// Held from reading a topic's schemas to storing a new one.
-    adding_schema: tokio::sync::Mutex<()>,
 }
 
 impl Gateway {
@@ -67,7 +66,6 @@ impl Gateway {
             sending: Budget::new(SENDING_BUDGET),
             producers: Roster::default(),
             consumers: Roster::default(),
-            adding_schema: Default::default(),
         }
     }
 }

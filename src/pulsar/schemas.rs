@@ -90,20 +90,20 @@ pub async fn for_producer(
 ) -> Outcome<Bytes> {
     let Some(schema) = schema.filter(|schema| is_real(schema)) else { return Ok(Bytes::new()) };
     let home = catalog::schema_home(&link.client, topic.as_str()).await?;
-    let find = |versions: &[Schema]| versions.iter().position(|known| is_same(known, schema));
-    if let Some(version) = find(&versions(link, &home).await?) {
-        return Ok(version_bytes(version));
+    // Another producer, perhaps on another node, may take the next version first.
+    loop {
+        let versions = versions(link, &home).await?;
+        if let Some(version) = versions.iter().position(|known| is_same(known, schema)) {
+            return Ok(version_bytes(version));
+        }
+        can_read(schema, schema).map_err(incompatible)?;
+        Strategy::of(link, &home).await?.check(schema, &versions).map_err(incompatible)?;
+        let name = format!("{NOTE_PREFIX}{:05}", versions.len());
+        let note = schema.encode_to_vec().into();
+        if link.client.admin().replace_note((&home, &name), Bytes::new(), note).await? {
+            return Ok(version_bytes(versions.len()));
+        }
     }
-    let _adding = link.gateway.adding_schema.lock().await;
-    let versions = versions(link, &home).await?;
-    if let Some(version) = find(&versions) {
-        return Ok(version_bytes(version));
-    }
-    can_read(schema, schema).map_err(incompatible)?;
-    Strategy::of(link, &home).await?.check(schema, &versions).map_err(incompatible)?;
-    let name = format!("{NOTE_PREFIX}{:05}", versions.len());
-    link.client.admin().put_note(&home, &name, schema.encode_to_vec().into()).await?;
-    Ok(version_bytes(versions.len()))
 }
 
 /// Refuses a schema that cannot read the latest. On a topic with none it becomes the first, if

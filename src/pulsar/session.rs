@@ -190,7 +190,7 @@ impl Session {
             C::Pong(_) => {}
             C::AuthResponse(answer) => tokens::renew(link, answer.response).await?,
 
-            C::Lookup(request) => discovery::lookup(link, &request),
+            C::Lookup(request) => link.spawn(lease, |link| discovery::lookup(link, request)),
             C::PartitionedMetadata(request) => {
                 link.spawn(lease, |link| discovery::partitions(link, request))
             }

@@ -204,9 +204,9 @@ impl Service {
                     false => view.store.set_serials(serials, may_lower, now_ms).await,
                 }
             }
-            R::PutNote { topic, name, value } => {
+            R::PutNote { topic, name, value, replaces } => {
                 let view = self.view(topic_name(&topic)?).await?;
-                view.store.put_note(Label::parse(&name)?, value).await
+                view.store.put_note(Label::parse(&name)?, value, replaces).await
             }
             R::UpdateTopic { topic, settings } => {
                 ask(directory, UpdateTopic(topic_name(&topic)?, settings)).await

@@ -12,9 +12,9 @@ use crate::actors::coordinator::SubscriptionCall;
 use crate::actors::directory::Matching;
 use crate::actors::request::ask;
 use crate::actors::topic::TopicView;
-use crate::model::error::Result;
+use crate::model::error::{ErrorKind, Result};
 use crate::model::ids::SegmentId;
-use crate::model::info::Properties;
+use crate::model::info::{NodeInfo, Properties};
 use crate::model::layout::Layout;
 use crate::model::names::{Namespace, TopicName};
 
@@ -31,7 +31,13 @@ impl Layouts {
         self.view.layout()
     }
 
-    /// Fails once the topic is deleted. Safe to cancel.
+    /// Resolves when the topic stops being served here, if only for a moment.
+    pub fn stopped(&self) -> impl Future<Output = ()> + use<> {
+        let mut routes = self.view.routes.clone();
+        async move { while routes.changed().await.is_ok() {} }
+    }
+
+    /// Fails once the topic is deleted, or has moved. Safe to cancel.
     pub async fn changed(&mut self) -> Result<()> {
         while self.view.routes.changed().await.is_err() {
             match self.service.view(self.view.store.name.clone()).await {
@@ -42,7 +48,9 @@ impl Layouts {
                     self.view = view;
                     self.view.routes.mark_changed();
                 }
-                Err(error) if error.is_transient() => tokio::time::sleep(RETRY_AFTER).await,
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    tokio::time::sleep(RETRY_AFTER).await
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -51,16 +59,36 @@ impl Layouts {
 }
 
 impl Service {
+    /// The node that serves the topic or would create it, once it answers. `None` on a single server.
+    #[cfg_attr(not(feature = "cluster"), expect(unused_variables))]
+    pub async fn host_of(&self, topic: &TopicName) -> Result<Option<NodeInfo>> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster() {
+            let wanted =
+                match crate::model::attributes::names_region(&self.env.config.topic_defaults) {
+                    true => self.env.default_attributes.region.clone(),
+                    false => cluster.auto_region(topic),
+                };
+            return cluster.host_of(topic, &wanted).await.map(Some);
+        }
+        Ok(None)
+    }
+
     pub async fn layouts(&self, topic: TopicName) -> Result<Layouts> {
         Ok(Layouts { service: self.clone(), view: self.view(topic).await? })
     }
 
-    /// A namespace's topics that match, and a signal for when that may have changed.
+    /// A namespace's topics that match, and a signal for when that may have changed. A node gives
+    /// all that the cluster has there, since it does not know their properties.
     pub async fn matching(
         &self,
         namespace: Namespace,
         filter: Properties,
     ) -> Result<(Vec<TopicName>, watch::Receiver<()>)> {
+        #[cfg(feature = "cluster")]
+        if let Some(cluster) = self.cluster() {
+            return Ok(cluster.topics_in(namespace));
+        }
         ask(&self.directory, Matching(namespace, filter)).await
     }
 

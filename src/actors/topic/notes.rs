@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::TopicStore;
 use crate::actors::records::{Key, NoteRecord, SerialsRecord};
 use crate::actors::request::Reply;
-use crate::model::error::{Error, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::names::Label;
 use crate::model::progress::Floors;
 use crate::storage::Change;
@@ -37,9 +37,15 @@ impl TopicStore {
         self.commit_now(Vec::new()).await.map(|()| found)
     }
 
-    pub async fn put_note(&self, name: Label, value: Bytes) -> Result<()> {
+    /// Refused if the note is neither the one that it `replaces` nor, after a retry, `value`.
+    pub async fn put_note(&self, name: Label, value: Bytes, replaces: Option<Bytes>) -> Result<()> {
         let committed = {
             let mut notes = self.notes.lock();
+            let current = notes.values.get(&name).cloned().unwrap_or_default();
+            if replaces.is_some_and(|old| current != old && current != value) {
+                let cause = format!("note {name} has another value");
+                return Err(Error::new(ErrorKind::AlreadyExists, cause));
+            }
             let others = notes.values.iter().filter(|other| *other.0 != name).map(|other| other.1);
             let sizes = others.chain([&value]).map(|value| value.len().max(LEAST_NOTE_SIZE));
             if sizes.sum::<usize>() > MAX_NOTES_SIZE {

@@ -27,6 +27,11 @@ impl Call {
         Self { command, repeatable, reply, route: Route::default() }
     }
 
+    /// For that node alone, if one is given.
+    pub fn at(self, node: Option<NodeUrl>) -> Self {
+        Self { route: node.map(Route::fixed).unwrap_or_default(), ..self }
+    }
+
     pub fn command(&self, request_id: RequestId) -> ClientCommand {
         (self.command)(request_id)
     }

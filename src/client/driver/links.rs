@@ -90,9 +90,10 @@ impl Links {
         !self.nodes.urls.is_empty()
     }
 
-    /// Whether a producer or consumer goes where this error sends it.
-    pub fn follows(&self, error: &Error) -> bool {
-        self.ways.reach != Reach::CallsOnly || error.node().is_none()
+    /// Whether a producer or consumer is opened again after a passing failure. A gateway's is not,
+    /// even on the same node, since another node may have had the topic in between.
+    pub fn reopens(&self) -> bool {
+        self.ways.reach != Reach::CallsOnly || !self.is_cluster()
     }
 
     /// The link to `node`, which is dialled if there is none.

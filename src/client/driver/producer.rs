@@ -19,6 +19,8 @@ use crate::protocol::native::{ClientCommand, HandleId, Placed, RequestId};
 
 pub struct ProducerEntry {
     pub route: Route,
+    /// It fails with this once the batches that it has sent are answered, as they may be stored.
+    pub ending: Option<Error>,
     id: HandleId,
     shared: Arc<Shared>,
     topic_id: Option<TopicId>,
@@ -30,11 +32,23 @@ pub struct ProducerEntry {
 impl ProducerEntry {
     pub fn new(id: HandleId, shared: Arc<Shared>, opened: Reply<()>) -> Self {
         let (route, opened) = (Route::default(), Some(opened));
-        Self { route, id, shared, topic_id: None, opened, closing: false, closed: None }
+        Self {
+            route,
+            ending: None,
+            id,
+            shared,
+            topic_id: None,
+            opened,
+            closing: false,
+            closed: None,
+        }
     }
 
     /// Sends what is due. Returns false once there is no more to do for it.
     pub fn advance(&mut self, links: &mut Links) -> bool {
+        if let Some(error) = self.ending.clone() {
+            return self.wind_up(&error, links);
+        }
         let mut router = self.shared.router.lock();
         let (producer_id, is_done) = (self.id, self.closing && router.is_empty());
         let Some(wire) = self.route.wire(links) else { return !is_done };
@@ -59,6 +73,22 @@ impl ProducerEntry {
             router.send(&mut Sender { wire, producer: producer_id, name: &self.shared.name });
         }
         true
+    }
+
+    /// Returns whether it still waits for answers.
+    fn wind_up(&mut self, error: &Error, links: &mut Links) -> bool {
+        if let Some(wire) = self.route.link().and_then(|link| links.wire(link)) {
+            let (producer_id, finished) = (self.id, Vec::new());
+            let is_own = |sent: &_| matches!(sent, Pending::Publish { producer, .. } if *producer == producer_id);
+            if wire.pending.values().any(is_own) {
+                return true;
+            }
+            let close =
+                |request_id| ClientCommand::CloseProducer { request_id, producer_id, finished };
+            wire.request(Pending::Plain(None), close);
+        }
+        self.fail(error);
+        false
     }
 
     pub fn opened(&mut self, topic_id: TopicId, layout: Arc<Layout>, max_message_size: usize) {

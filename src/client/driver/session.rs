@@ -325,7 +325,12 @@ impl Session {
 
     /// The server does not know the handle: for now, or for good.
     fn refused(&mut self, link: LinkId, id: HandleId, error: Error) {
-        if !error.is_transient() || !self.links.follows(&error) {
+        let reopens = self.links.reopens();
+        if let Some(producer) = self.producers.get_mut(&id).filter(|_| !reopens) {
+            producer.ending.get_or_insert(error);
+            return self.due.push(id);
+        }
+        if !error.is_transient() || !reopens {
             self.producers.remove(&id).iter_mut().for_each(|producer| producer.fail(&error));
             self.consumers.remove(&id).iter_mut().for_each(|c| c.abort(&error, &mut self.links));
             return;

@@ -11,6 +11,7 @@ use super::refusal::{Answer, Refusal};
 use crate::http::{Gateway, health, routes};
 use crate::model::error::Error;
 use crate::model::names::quoted;
+use crate::pulsar::placement::listener_of;
 
 routes!(broker_health, broker_ready, list_clusters, show_cluster, create_cluster, look_up);
 
@@ -82,8 +83,13 @@ async fn look_up(
     request: HttpRequest,
     path: Path<TopicPath>,
 ) -> Answer<Json<Value>> {
-    asker.may_see(path.name()?)?;
-    let (http, pulsar) = urls(&gateway, &request)?;
+    let topic = asker.may_see(path.name()?)?;
+    let (http, pulsar) = match gateway.service.host_of(&topic).await? {
+        Some(node) => {
+            (node.http_url.clone().unwrap_or_default(), Some(listener_of(&node, &topic)?))
+        }
+        None => urls(&gateway, &request)?,
+    };
     let pulsar = pulsar.ok_or_else(|| Refusal::precondition("the Pulsar listener is off"))?;
     // The C++ client wants both, whichever it uses.
     Ok(Json(json!({ "brokerUrl": pulsar, "brokerUrlTls": pulsar, "httpUrl": http })))

@@ -25,7 +25,7 @@ pub enum AdminRequest {
     DeleteTopic { topic: String },
     Locate { topic: String, position: Position },
     ListNotes { topic: String, prefix: String },
-    PutNote { topic: String, name: String, value: Bytes },
+    PutNote { topic: String, name: String, value: Bytes, replaces: Option<Bytes> },
     GetSerials { topic: String, producer: String },
     SetSerials { topic: String, producer: String, until: u64, may_lower: bool },
     GetOldestUnackedSegment { topic: String, subscription: String },

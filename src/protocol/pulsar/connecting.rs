@@ -6,6 +6,7 @@ use prost::{Enumeration, Message};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
 pub enum ServerError {
     Unknown = 0,
+    Metadata = 1,
     Persistence = 2,
     Authentication = 3,
     Authorization = 4,

@@ -38,6 +38,11 @@ pub struct Dag {
     pub segments: Vec<DagSegment>,
     #[prost(message, repeated, tag = "3")]
     pub brokers: Vec<SegmentBroker>,
+    /// Where consumers register. With none, they go to their service URL.
+    #[prost(string, optional, tag = "4")]
+    pub controller_url: Option<String>,
+    #[prost(string, optional, tag = "5")]
+    pub controller_tls_url: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -44,6 +44,7 @@ impl Consumer {
             true => admin.ensure_topic(topic.as_str()).await?,
             false => admin.topic(topic.as_str()).await.map(drop)?,
         }
+        let departure = link.gateway.departure(&topic).await?;
         schemas::check_consumer(link, &topic, request.schema.as_ref()).await?;
 
         let name = request.consumer_name();
@@ -58,6 +59,7 @@ impl Consumer {
             kind,
             start: if request.starts_at_earliest() { Position::Earliest } else { Position::Latest },
             feed: Feed::Standby,
+            departure,
             permits: 0,
             epoch: request.consumer_epoch,
         };

@@ -23,6 +23,7 @@ pub use self::working::Working;
 use super::entries::Entry;
 use super::handles::Mailbox;
 use super::link::Link;
+use super::placement::Departure;
 use super::refusal::{NO_REQUEST, Outcome, Refusal};
 use super::roster::Seat;
 use crate::actors::Lease;
@@ -64,6 +65,7 @@ struct Consumer {
     /// Where the subscription starts if it is new.
     start: Position,
     feed: Feed,
+    departure: Departure,
     /// `None` for a reader. It follows the feed, so that it is given up after the membership.
     subscription: Option<(SubscriptionName, Seat<(TopicName, SubscriptionName)>)>,
     /// In messages. A batch goes whole while any is left.
@@ -149,6 +151,7 @@ impl Consumer {
             let step = tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(seat.map(Seat::evicted)) => Ok(Break(Ending::Evicted)),
+                error = &mut self.departure => Err(error),
                 order = orders.recv() => match order {
                     Some((order, lease)) => self.obey(order, lease).await,
                     None => Ok(Break(Ending::Disconnected)),

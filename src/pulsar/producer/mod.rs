@@ -12,6 +12,7 @@ use self::receipts::{Receipts, Unanswered};
 use super::handles::Mailbox;
 use super::ingest::Incoming;
 use super::link::Link;
+use super::placement::Departure;
 use super::refusal::{NO_REQUEST, Refusal};
 use super::roster::Seat;
 use crate::actors::Lease;
@@ -39,6 +40,7 @@ struct Producer {
     id: u64,
     native: client::Producer,
     seat: Seat<Target>,
+    departure: Departure,
     keyless_hash: u32,
     deduplication: Option<Deduplication>,
     records: Records,
@@ -96,6 +98,7 @@ impl Producer {
             tokio::select! {
                 biased;
                 () = self.seat.evicted() => break Ending::Evicted,
+                _ = &mut self.departure => break Ending::Evicted,
                 answered = self.receipts.answer_next(&self.link) => match answered {
                     Ok(()) => {}
                     Err(error) => break Ending::Failed(error),
@@ -127,6 +130,7 @@ impl Producer {
             ErrorKind::DiskFull | ErrorKind::BacklogFull => {
                 self.link.refused_producers.leave(self.id, error.clone().into());
             }
+            _ if self.link.gateway.is_departure(&error) => return,
             _ => {}
         }
         tracing::warn!(topic = self.native.topic(), %error, "closing a Pulsar producer");

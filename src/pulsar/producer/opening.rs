@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 
 use super::deduplication::{Deduplication, Marker, Opener};
 use super::receipts::Receipts;
 use super::{Producer, Target};
 use crate::actors::Lease;
 use crate::client::Records;
-use crate::model::error::{ErrorKind, Result};
+use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::ids::random_id;
 use crate::model::message::key_hash;
 use crate::model::names::{Label, TopicName};
@@ -41,6 +42,7 @@ impl Producer {
         // First, so that nobody without the grant takes a turn or fences another.
         let native =
             client.producer(topic.as_str()).named(deduplicates.then(|| name.clone())).await?;
+        let mut departure = link.gateway.departure(&topic).await?;
         target.1.map_or(Ok(()), |segment| native.pin(segment))?;
         let mut success = wire::ProducerSuccess {
             request_id: request.request_id,
@@ -66,11 +68,11 @@ impl Producer {
         drop((request, lease));
         let is_sole = mode != AccessMode::Shared;
         let check_epoch = async || match (epoch(link, &target).await?, known_epoch) {
-            (current, Some(known)) if known < current => Err(Refusal::new(
+            ((current, _), Some(known)) if known < current => Err(Refusal::new(
                 ServerError::ProducerFenced,
                 format!("another producer has since had {topic} to itself"),
             )),
-            (current, _) => Ok(current),
+            (found, _) => Ok(found),
         };
         if is_sole {
             check_epoch().await?;
@@ -82,6 +84,8 @@ impl Producer {
         }
         tokio::select! {
             biased;
+            // Its turn comes when the holder is sent away too, who must not be fenced for that.
+            error = &mut departure => return Err(error.into()),
             () = seat.evicted() => {
                 let cause = "another producer fenced this one";
                 return Err(Refusal::new(ServerError::ProducerFenced, cause));
@@ -89,9 +93,15 @@ impl Producer {
             () = seat.turn() => success.producer_ready = true,
         }
         if is_sole {
-            let epoch = check_epoch().await? + u64::from(known_epoch.is_none());
-            let note = Bytes::copy_from_slice(&epoch.to_be_bytes());
-            client.admin().put_note(topic.as_str(), &epoch_note(&target), note).await?;
+            let (current, old) = check_epoch().await?;
+            if let Some(error) = (&mut departure).now_or_never() {
+                return Err(error.into());
+            }
+            let epoch = current + u64::from(known_epoch.is_none());
+            let (name, note) = (epoch_note(&target), Bytes::copy_from_slice(&epoch.to_be_bytes()));
+            if !client.admin().replace_note((topic.as_str(), &name), old, note).await? {
+                return Err(Error::unavailable(format!("{topic} has changed hands")).into());
+            }
             success.topic_epoch = Some(epoch);
         }
         // A client hands it back when it reconnects, and nothing else tells that from a first try.
@@ -109,7 +119,17 @@ impl Producer {
             segment.map_or(keyless_hash, |own| segments::hash_within(&own, keyless_hash));
         let records = Records::default();
         Ok((
-            Self { link, id, native, seat, keyless_hash, deduplication, records, receipts },
+            Self {
+                link,
+                id,
+                native,
+                seat,
+                departure,
+                keyless_hash,
+                deduplication,
+                records,
+                receipts,
+            },
             success,
         ))
     }
@@ -149,10 +169,12 @@ fn epoch_note((_, segment): &Target) -> String {
     segment.map_or(EPOCH_NOTE.into(), |id| format!("pulsar/segment/{id}/epoch"))
 }
 
-async fn epoch(link: &Link, target: &Target) -> Result<u64> {
+/// The epoch, and the note that holds it.
+async fn epoch(link: &Link, target: &Target) -> Result<(u64, Bytes)> {
     let notes = link.client.admin().notes(target.0.as_str(), &epoch_note(target)).await?;
-    let epoch = notes.first().and_then(|(_, note)| note.first_chunk().copied());
-    Ok(epoch.map_or(0, u64::from_be_bytes).min(i64::MAX as u64))
+    let own = notes.into_iter().find(|(name, _)| *name == epoch_note(target));
+    let note = own.map(|(_, note)| note).unwrap_or_default();
+    Ok((note.first_chunk().copied().map_or(0, u64::from_be_bytes).min(i64::MAX as u64), note))
 }
 
 /// Clients ask for this on a dead-letter topic, so that it holds what they put there.

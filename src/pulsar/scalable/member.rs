@@ -30,6 +30,7 @@ use crate::protocol::pulsar::{self as wire, GroupType};
 use crate::pulsar::consumer::{Order, PREFETCH, Working};
 use crate::pulsar::entries::Entry;
 use crate::pulsar::link::Link;
+use crate::pulsar::placement::Departure;
 use crate::pulsar::refusal::{Outcome, Refusal};
 use crate::pulsar::segments::SegmentName;
 use crate::pulsar::{catalog, schemas};
@@ -52,6 +53,7 @@ pub struct Member {
     working: Working,
     share: watch::Receiver<HashRanges>,
     layouts: Layouts,
+    departure: Departure,
     layout: Arc<Layout>,
     shown: Segments,
     /// When to work out its assignment again, though nothing tells it to.
@@ -116,6 +118,7 @@ impl Member {
         let subscription = SubscriptionName::parse(&format!("{}{suffix}", request.subscription))?;
         link.pass.borrow().grants.check(crate::Action::Consume, topic.namespace())?;
         let service = link.gateway.service.wait().await;
+        let departure = link.gateway.departure(&topic).await?;
         let layouts = service.layouts(topic.clone()).await?;
         let (names, name) = ((topic.as_str(), subscription.as_str()), request.consumer_name);
         let created_at = match service.open_segments(names.0, names.1, &name).await {
@@ -141,6 +144,7 @@ impl Member {
             working,
             layout: layouts.current(),
             layouts,
+            departure,
             shown: Segments::new(),
             recheck: None,
             taps: BTreeMap::new(),
@@ -156,6 +160,11 @@ impl Member {
             match self.step(mailbox).await {
                 Ok(Continue(())) => {}
                 Ok(Break(ending)) => return ending,
+                Err(error) if self.link.gateway.is_departure(&error) => {
+                    // Nothing else makes a client register again.
+                    self.link.fail(error);
+                    return Ending::Disconnected;
+                }
                 Err(error) => return Ending::Failed(error),
             }
         }
@@ -167,6 +176,7 @@ impl Member {
         let mut is_stale = true;
         tokio::select! {
             biased;
+            error = &mut self.departure => return Err(error),
             // Its key may have moved, and would wait for it.
             Ok(()) = self.share.changed() => self.put_back(),
             changed = self.layouts.changed() => changed?,

@@ -21,9 +21,10 @@ use crate::pulsar::segments::SegmentName;
 type Key = (TopicName, String);
 type Groups = Arc<Mutex<HashMap<Key, BTreeMap<String, Arc<Sign>>>>>;
 
+#[derive(Default)]
 pub struct Members {
     groups: Groups,
-    /// Starts from the time, so that no id of an earlier run comes again.
+    /// Keeps up with the time, so that no id of an earlier run or of another node comes again.
     next_tap: AtomicI64,
 }
 
@@ -45,13 +46,6 @@ pub struct Listing {
     key: Key,
     name: String,
     sign: Arc<Sign>,
-}
-
-impl Default for Members {
-    fn default() -> Self {
-        let now = (unix_millis(SystemTime::now()) as i64).saturating_mul(1000);
-        Self { groups: Groups::default(), next_tap: now.into() }
-    }
 }
 
 impl Members {
@@ -93,6 +87,8 @@ impl Members {
             );
             Refusal::new(ServerError::ConsumerBusy, cause)
         })?;
+        let now = (unix_millis(SystemTime::now()) as i64).saturating_mul(1000);
+        self.next_tap.fetch_max(now, Ordering::Relaxed);
         Ok((sign.post.clone(), self.next_tap.fetch_add(1, Ordering::Relaxed)))
     }
 }

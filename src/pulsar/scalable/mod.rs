@@ -5,6 +5,8 @@
 //! never overtakes an acknowledgement.
 
 mod assignment;
+mod layouts;
+mod matching;
 mod member;
 mod members;
 mod tap;

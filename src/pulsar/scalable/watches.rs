@@ -7,22 +7,21 @@ use std::time::Duration;
 
 use tokio::task::{AbortHandle, JoinSet};
 
+use super::layouts;
+use super::matching::Matching;
 use crate::actors::Lease;
 use crate::model::attributes::{MAX_PROPERTIES, MAX_PROPERTIES_SIZE};
 use crate::model::error::Error;
 use crate::model::info::Properties;
-use crate::model::layout::Layout;
 use crate::model::names::{Namespace, TopicName};
 use crate::protocol::pulsar as wire;
-use crate::pulsar::catalog::{self, POLICIES};
+use crate::pulsar::catalog::POLICIES;
 use crate::pulsar::link::Link;
 use crate::pulsar::refusal::{Outcome, Refusal};
 
 /// Of each kind, on one connection.
 const MAX_LAYOUT_WATCHES: usize = 10_000;
 const MAX_NAMESPACE_WATCHES: usize = 64;
-/// How long a namespace's changes are gathered into one diff.
-const GATHERING: Duration = Duration::from_millis(50);
 const RETRY_AFTER: Duration = Duration::from_millis(250);
 
 /// Dropping it ends them all.
@@ -77,7 +76,7 @@ impl Watches {
             let (error, message) = refusal.fields();
             outbox.send(wire::LayoutUpdate { session_id, error, message, ..Default::default() });
         };
-        let watch = follow_layout(Arc::clone(link), request, lease);
+        let watch = layouts::follow(Arc::clone(link), request, lease);
         self.layouts.start((session_id, MAX_LAYOUT_WATCHES), watch, refuse);
     }
 
@@ -95,61 +94,6 @@ impl Watches {
             Err(refusal) => refuse(refusal),
         }
     }
-}
-
-async fn follow_layout(
-    link: Arc<Link>,
-    request: wire::WatchLayout,
-    lease: Lease,
-) -> Outcome<Infallible> {
-    let (topic, session_id) = (catalog::topic_name(&request.topic)?, request.session_id);
-    link.pass.borrow().grants.check_shows(&topic)?;
-    if catalog::partitions(&link.client, topic.as_str()).await? > 0 {
-        return Err(Refusal::not_allowed(format!("{topic} is partitioned, so name a partition")));
-    }
-    if request.create_if_missing() {
-        link.client.admin().ensure_topic(topic.as_str()).await?;
-    }
-    let mut layouts = link.gateway.service.wait().await.layouts(topic.clone()).await?;
-    drop((request, lease));
-    let mut told = None;
-    loop {
-        link.outbox.room().await;
-        let layout = layouts.current();
-        if told.replace(layout.epoch) != Some(layout.epoch) {
-            link.outbox.send(wire::LayoutUpdate {
-                session_id,
-                dag: Some(dag(&layout, &link.url)),
-                resolved_topic_name: Some(format!("topic://{topic}")),
-                ..Default::default()
-            });
-        }
-        layouts.changed().await?;
-    }
-}
-
-fn dag(layout: &Layout, url: &str) -> wire::Dag {
-    let mut children: HashMap<_, Vec<u64>> = HashMap::new();
-    let mut dag = wire::Dag { epoch: layout.epoch, ..Default::default() };
-    // Newest first, so that a segment's children are known by its turn.
-    for segment in layout.segments.iter().rev() {
-        let (id, parents) = (segment.id.into(), segment.parents.iter().copied());
-        parents.clone().for_each(|parent| children.entry(parent).or_default().insert(0, id));
-        dag.segments.push(wire::DagSegment {
-            id,
-            hash_start: segment.range.0.into(),
-            hash_end: segment.range.1.into(),
-            is_sealed: !segment.is_active(),
-            parents: parents.filter(|id| layout.get(*id).is_some()).map(Into::into).collect(),
-            children: children.remove(&segment.id).unwrap_or_default(),
-            ..Default::default()
-        });
-        let tls_url = url.starts_with("pulsar+ssl").then(|| url.into());
-        dag.brokers.push(wire::SegmentBroker { segment_id: id, url: url.into(), tls_url });
-    }
-    dag.segments.reverse();
-    dag.brokers.reverse();
-    dag
 }
 
 fn admit(link: &Link, request: wire::WatchNamespace) -> Outcome<(Namespace, Properties)> {
@@ -172,11 +116,12 @@ async fn follow_namespace(
     namespace: Namespace,
     filter: Properties,
 ) -> Outcome<Infallible> {
-    let (service, policies) = (link.gateway.service.wait().await, policies(&namespace)?);
+    let policies = policies(&namespace)?;
+    let mut matching = Matching::new(&link, namespace, filter);
     let mut told: Option<BTreeSet<TopicName>> = None;
     loop {
         link.outbox.room().await;
-        let (topics, mut signal) = match service.matching(namespace.clone(), filter.clone()).await {
+        let topics = match matching.next().await {
             Err(error) if error.is_transient() => {
                 tokio::time::sleep(RETRY_AFTER).await;
                 continue;
@@ -200,7 +145,5 @@ async fn follow_namespace(
             link.outbox.send(update);
         }
         told = Some(now);
-        signal.changed().await.map_err(|_| Error::unavailable("the server stops"))?;
-        tokio::time::sleep(GATHERING).await;
     }
 }

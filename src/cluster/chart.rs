@@ -22,6 +22,8 @@ pub struct Chart {
     /// This node's, while it is registered.
     pub lease: Option<LeaseId>,
     pub is_leaving: bool,
+    /// Whether it reaches neither etcd nor the bucket, and so could only keep clients waiting.
+    pub is_isolated: bool,
     /// Rises with every change but that of a topic's place.
     pub changes: u64,
 }
@@ -35,11 +37,15 @@ pub struct Copied {
     pub regions: BTreeMap<RegionName, RegionRecord>,
     pub owners: BTreeMap<RegionName, (OwnerRecord, LeaseId)>,
     pub topics: BTreeMap<TopicName, RegionName>,
+    /// How many topics each region has in each namespace.
+    pub counts: BTreeMap<RegionName, BTreeMap<String, u64>>,
     pub groups: Arc<Groups>,
 }
 
 pub struct Held {
     pub record: RegionRecord,
+    /// The one that it was opened under. Another node may have had it since that ended.
+    pub lease: LeaseId,
     pub status: Status,
 }
 
@@ -75,6 +81,16 @@ impl Copied {
         self.topics.iter().filter(move |(_, placed)| *placed == region).map(|(name, _)| name)
     }
 
+    fn place(&mut self, topic: TopicName, region: Option<RegionName>) {
+        let (before, namespace) = (self.topics.get(&topic), topic.namespace());
+        for (region, change) in before.map(|r| (r, -1)).into_iter().chain(region.iter().zip([1])) {
+            let counts = self.counts.entry(region.clone()).or_default();
+            let count = counts.get(namespace).unwrap_or(&0).saturating_add_signed(change);
+            set(counts, namespace.to_owned(), Some(count).filter(|count| *count > 0));
+        }
+        set(&mut self.topics, topic, region);
+    }
+
     fn decode(&mut self, key: &str, entry: Option<&KeyValue>) -> Result<()> {
         let (section, name) = key.split_at(key.find('/').map_or(0, |slash| slash + 1));
         match section {
@@ -88,7 +104,7 @@ impl Copied {
             }
             records::TOPICS => {
                 let placement = entry.map(decode::<PlacementRecord>).transpose()?;
-                set(&mut self.topics, TopicName::parse(name)?, placement.map(|p| p.region));
+                self.place(TopicName::parse(name)?, placement.map(|placed| placed.region));
             }
             records::GROUPS => {
                 let slash = name.match_indices('/').nth(1).map(|(at, _)| at);
@@ -114,7 +130,8 @@ impl Chart {
     /// This node knows best about its own. `None` while nobody has the region.
     pub fn status(&self, region: &RegionName) -> Option<&Status> {
         match (self.held.get(region), self.etcd.owners.get(region)) {
-            (Some(held), owner) if owner.is_none() || self.is_mine(region) => Some(&held.status),
+            (Some(held), None) => Some(&held.status),
+            (Some(held), Some((_, lease))) if held.lease == *lease => Some(&held.status),
             _ if self.is_mine(region) => Some(&Status::Opening),
             (_, owner) => owner.map(|(owner, _)| &owner.status),
         }
@@ -144,10 +161,11 @@ impl Chart {
     /// The namespaces with a topic that no node serves now.
     pub fn namespaces_cut_off(&self) -> BTreeSet<String> {
         let is_down = |region: &&RegionName| self.status(region) != Some(&Status::Serving);
-        let down: BTreeSet<_> = self.etcd.standing().filter(is_down).collect();
-        let topics = self.etcd.topics.iter().take_while(|_| !down.is_empty());
-        let lost = topics.filter(|(_, region)| down.contains(region));
-        lost.map(|(topic, _)| topic.namespace().to_owned()).collect()
+        let down = self.etcd.standing().filter(is_down);
+        down.filter_map(|region| self.etcd.counts.get(region))
+            .flat_map(BTreeMap::keys)
+            .cloned()
+            .collect()
     }
 }
 

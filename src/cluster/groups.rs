@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Cluster;
+use super::chart::Chart;
 use super::etcd::{Edit, Guard, Keys, encode};
 use super::records::{self, OWNERS, TOPICS};
+use super::{Cluster, LONGEST_HOLD};
 use crate::model::error::{ErrorKind, Result};
 use crate::model::namespaces::{Follower, GroupName, Groups, group_not_found};
 
@@ -42,6 +43,12 @@ impl Cluster {
         }
         // A consumer that leaves must wait for the regions that are on the move.
         let _ = tokio::time::timeout(self.pulse(), self.catch_up(Keys::Under(OWNERS))).await;
+        if follower.may_create {
+            // A topic that comes after the join is read from its start, whatever was asked for.
+            let namespace = follower.group.0.as_str();
+            let is_whole = |chart: &Chart| !chart.namespaces_cut_off().contains(namespace);
+            self.wait_for(LONGEST_HOLD + 2 * self.pulse(), is_whole).await;
+        }
         Ok(())
     }
 

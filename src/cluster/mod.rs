@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use self::chart::Chart;
 pub use self::config::ClusterConfig;
@@ -62,6 +63,7 @@ pub struct Cluster {
     own: NodeInfo,
     identity: ClusterRecord,
     lease_time: Duration,
+    renewed_at: Mutex<Instant>,
     etcd: Etcd,
     bucket: Bucket,
     bucket_url: String,
@@ -95,6 +97,7 @@ impl Cluster {
                     own,
                     identity,
                     lease_time: config.lease,
+                    renewed_at: Instant::now().into(),
                     etcd: footing.etcd,
                     bucket: footing.bucket,
                     bucket_url: config.bucket.url.trim_end_matches('/').into(),

@@ -10,9 +10,6 @@ use super::{Cluster, Host};
 use crate::model::error::{Error, ErrorKind, Result};
 use crate::model::info::NodeInfo;
 
-/// For how many leases' time a node may fail to reach the bucket before others take its regions.
-const LEASES_WITHOUT_BUCKET: u32 = 2;
-
 impl Cluster {
     /// Takes the place of a node that had this address, which is dead since this one has the port.
     /// Its regions then need not wait for its lease.
@@ -32,7 +29,7 @@ impl Cluster {
             match self.renew(&mut granted).await {
                 Err(error) if error.kind() == ErrorKind::Replaced => return host.fail(error),
                 Err(error) => tracing::debug!(%error, "cannot renew the lease"),
-                Ok(()) => {}
+                Ok(()) => *self.renewed_at.lock() = Instant::now(),
             }
         }
     }
@@ -42,10 +39,15 @@ impl Cluster {
         let (key, mut reached_at) = (records::node(&self.own.name), Instant::now());
         loop {
             sleep(self.lease_time / 2).await;
-            if let Ok(Ok(_)) = timeout(self.lease_time, self.bucket.cluster_id()).await {
+            if let Ok(Ok(_)) = timeout(self.lease_time / 2, self.bucket.cluster_id()).await {
                 reached_at = Instant::now();
             }
-            let is_cut_off = reached_at.elapsed() > self.lease_time * LEASES_WITHOUT_BUCKET;
+            // One failure alone is within this.
+            let is_cut_off = reached_at.elapsed() > self.lease_time.mul_f32(1.25);
+            let is_isolated = is_cut_off && self.renewed_at.lock().elapsed() > self.lease_time;
+            if self.chart.borrow().is_isolated != is_isolated {
+                self.change(|chart| chart.is_isolated = is_isolated);
+            }
             let fault = is_cut_off.then(|| "it cannot reach the bucket".to_owned());
             let stale = {
                 let chart = self.chart.borrow();

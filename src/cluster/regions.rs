@@ -1,6 +1,5 @@
 //! Creating, listing and dropping a cluster's regions.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Cluster;
@@ -74,8 +73,6 @@ impl Cluster {
     /// As last heard, so that it also answers while etcd is away.
     pub fn regions(&self) -> Vec<RegionInfo> {
         let chart = self.chart.borrow();
-        let mut topics = BTreeMap::<_, u64>::new();
-        chart.etcd.topics.values().for_each(|region| *topics.entry(region).or_default() += 1);
         let describe = |(name, record): (&RegionName, &RegionRecord)| {
             let owner = chart.etcd.owners.get(name).map(|(owner, _)| &owner.node);
             let owner = owner.or_else(|| chart.held.contains_key(name).then_some(&self.own.name));
@@ -89,7 +86,7 @@ impl Cluster {
                 name: name.to_string(),
                 dir: format!("{}/data/{}", self.bucket_url, record.path(name)),
                 node,
-                topics: topics.get(name).copied().unwrap_or(0),
+                topics: chart.etcd.counts.get(name).map_or(0, |counts| counts.values().sum()),
                 fault,
                 disk_full: false,
             }

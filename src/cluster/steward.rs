@@ -21,30 +21,40 @@ const RETRY_AFTER: Duration = Duration::from_millis(200);
 
 enum Step {
     Claim(LeaseId),
-    Serve(RegionRecord),
+    Serve(RegionRecord, LeaseId),
     Tell(Status, LeaseId),
-    /// Another node has it, or it is being dropped.
+    /// Another node has it or may have had it, or it is being dropped.
     Close,
     HandOver(LeaseId),
     Destroy(RegionRecord, LeaseId),
 }
 
+/// Which moves are not put off for now.
+#[derive(Clone, Copy)]
+struct Leeway {
+    claims: bool,
+    hands_over: bool,
+}
+
 /// What this node has to do next about a region.
-fn next_step(chart: &Chart, region: &RegionName, is_share: bool, may_claim: bool) -> Option<Step> {
+fn next_step(chart: &Chart, region: &RegionName, is_share: bool, leeway: Leeway) -> Option<Step> {
     let (held, owner) = (chart.held.get(region), chart.etcd.owners.get(region));
-    let (record, is_mine) = (chart.etcd.regions.get(region), chart.is_mine(region));
-    if held.is_some_and(|held| Some(&held.record) != record || owner.is_some() && !is_mine) {
+    let record = chart.etcd.regions.get(region);
+    let is_stale = |held: &Held| {
+        Some(&held.record) != record || owner.is_some_and(|(_, lease)| *lease != held.lease)
+    };
+    if held.is_some_and(|held| chart.is_isolated || is_stale(held)) {
         return Some(Step::Close);
     }
-    let (record, lease) = (*record?, chart.lease?);
+    let (record, lease) = (*record?, chart.lease.filter(|_| !chart.is_isolated)?);
     match (owner, held) {
-        // After an outage of etcd, what is still open here stays here.
+        // After an outage of etcd, what is still open here is opened again here.
         (None, Some(_)) => Some(Step::Claim(lease)),
-        (None, None) => (is_share && may_claim).then_some(Step::Claim(lease)),
-        _ if !is_mine => None,
+        (None, None) => (is_share && leeway.claims).then_some(Step::Claim(lease)),
+        _ if !chart.is_mine(region) => None,
         _ if record.is_dropping => Some(Step::Destroy(record, lease)),
-        _ if !is_share && may_claim => Some(Step::HandOver(lease)),
-        (_, None) => Some(Step::Serve(record)),
+        _ if !is_share && leeway.hands_over => Some(Step::HandOver(lease)),
+        (_, None) => Some(Step::Serve(record, lease)),
         (Some((owner, _)), Some(held)) => {
             (owner.status != held.status).then(|| Step::Tell(held.status.clone(), lease))
         }
@@ -56,6 +66,7 @@ impl Cluster {
         let (mut charts, mut steps) = (self.chart.subscribe(), FuturesUnordered::new());
         let mut busy = BTreeSet::new();
         let (mut lease, mut settled_at) = (charts.borrow().lease, Instant::now());
+        let (mut unfit, mut fitness_settled_at) = (Vec::new(), Instant::now());
         loop {
             let changes = {
                 let chart = charts.borrow_and_update();
@@ -63,11 +74,17 @@ impl Cluster {
                 if std::mem::replace(&mut lease, chart.lease) != chart.lease {
                     settled_at = Instant::now() + 2 * self.pulse();
                 }
-                let (share, is_settled) =
-                    (chart.share_of(&self.own.name), settled_at <= Instant::now());
+                // If the bucket comes or goes for all, the nodes find that out one after another.
+                let faulty = chart.etcd.nodes.values().filter(|node| node.fault.is_some());
+                if !faulty.clone().map(|node| &node.name).eq(&unfit) {
+                    unfit = faulty.map(|node| node.name.clone()).collect();
+                    fitness_settled_at = Instant::now() + 6 * self.pulse();
+                }
+                let (share, now) = (chart.share_of(&self.own.name), Instant::now());
+                let claims = settled_at <= now;
+                let leeway = Leeway { claims, hands_over: claims && fitness_settled_at <= now };
                 for region in chart.etcd.regions.keys().chain(chart.held.keys()) {
-                    if let Some(step) =
-                        next_step(&chart, region, share.contains(region), is_settled)
+                    if let Some(step) = next_step(&chart, region, share.contains(region), leeway)
                         && busy.insert(region.clone())
                     {
                         steps.push(self.take_step(region.clone(), step, &*host));
@@ -126,9 +143,9 @@ impl Cluster {
                 let guards = [Guard::Revision(&key, 0), Guard::Revision(&region_key, known)];
                 self.edit(&guards, owner(Status::Opening, lease), &key).await
             }
-            Step::Serve(record) => {
+            Step::Serve(record, lease) => {
                 tracing::info!(%region, "taking a region");
-                let held = Held { record, status: Status::Opening };
+                let held = Held { record, lease, status: Status::Opening };
                 self.change(|chart| drop(chart.held.insert(region.clone(), held)));
                 host.serve(Tenure::new(Arc::clone(self), region.clone(), record));
                 Ok(())

@@ -52,6 +52,8 @@ pub struct Links {
     next_id: LinkId,
     /// Empty unless the server is a cluster.
     nodes: Nodes,
+    /// Since when each link's node has been missing from that list.
+    unlisted: BTreeMap<LinkId, Instant>,
     /// The node that an embedded client lives in.
     host: Option<NodeUrl>,
     patience: Duration,
@@ -75,6 +77,7 @@ impl Links {
             by_node: BTreeMap::new(),
             next_id: 0,
             nodes: Nodes::default(),
+            unlisted: BTreeMap::new(),
             host: None,
             patience: GREETING_TIMEOUT,
             attempts: 0,
@@ -111,6 +114,10 @@ impl Links {
         Some(link)
     }
 
+    pub fn any_node(&self) -> Option<NodeUrl> {
+        self.is_cluster().then(|| self.nodes()[fastrand::usize(..self.nodes().len())].clone())
+    }
+
     pub fn wire(&mut self, link: LinkId) -> Option<&mut Wire> {
         self.socket(link).map(|socket| &mut socket.wire)
     }
@@ -128,8 +135,18 @@ impl Links {
         self.sockets.values_mut()
     }
 
-    pub fn tick(&mut self, now: Instant) {
+    /// Gives a link to end, if its node has lost its lease and still answers. One that leaves
+    /// cleanly says goodbye before that.
+    pub fn tick(&mut self, now: Instant) -> Option<LinkId> {
         self.sockets.values_mut().for_each(|socket| socket.tick(now, &self.credentials));
+        let is_gone = |(node, link): &(&NodeUrl, &LinkId)| {
+            !self.nodes.urls.contains(node)
+                && Some(*node) != self.host.as_ref()
+                && self.sockets.contains_key(link)
+        };
+        let since = |link: &LinkId| (*link, self.unlisted.get(link).copied().unwrap_or(now));
+        self.unlisted = self.by_node.iter().filter(is_gone).map(|(_, link)| since(link)).collect();
+        self.unlisted.iter().find(|(_, since)| now - **since > self.patience).map(|(link, _)| *link)
     }
 
     /// Takes a node's list, unless another node has told of a later one.

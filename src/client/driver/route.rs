@@ -43,6 +43,10 @@ pub struct Route {
     is_fixed: bool,
     /// Whether it was sent on since it was last open. Nodes that disagree must not make it spin.
     was_moved: bool,
+    /// Whether it was refused since it was last open.
+    was_refused: bool,
+    /// Whether the next attempt is on any node at all.
+    asks_around: bool,
     link: Option<LinkId>,
 }
 
@@ -62,6 +66,12 @@ impl Route {
 
     /// Its connection, if that is up. When an attempt is due, it dials one if need be.
     pub fn wire<'a>(&mut self, links: &'a mut Links) -> Option<&'a mut Wire> {
+        if self.asks_around && self.is_due() {
+            self.asks_around = false;
+            if let Some(node) = links.any_node() {
+                (self.node, self.link) = (Some(node), None);
+            }
+        }
         if self.link.is_none() && self.is_due() {
             self.link = links.find(self.node.as_ref());
         }
@@ -88,7 +98,8 @@ impl Route {
     }
 
     pub fn opened(&mut self) {
-        (self.phase, self.backoff, self.was_moved) = (Phase::Open, Backoff::default(), false);
+        self.phase = Phase::Open;
+        (self.backoff, self.was_moved, self.was_refused) = Default::default();
     }
 
     pub fn is_open(&self) -> bool {
@@ -111,6 +122,9 @@ impl Route {
     /// The server has passed it on, or cannot serve it now.
     pub fn refused(&mut self, error: &Error) {
         self.retry_later();
+        // A node that is cut off from etcd never hears who took its regions.
+        let is_stuck = error.node().is_none() && std::mem::replace(&mut self.was_refused, true);
+        self.asks_around = is_stuck && !self.is_fixed;
         if error.kind() == ErrorKind::Moved && !self.is_fixed {
             (self.node, self.link) = (error.node().cloned(), None);
             if self.node.is_some() && !std::mem::replace(&mut self.was_moved, true) {

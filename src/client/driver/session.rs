@@ -198,7 +198,9 @@ impl Session {
         let due = self.consumers.iter().filter(|(_, consumer)| consumer.tick());
         self.due.extend(due.map(|(id, _)| id));
         self.calls.send_waiting(&mut self.links);
-        self.links.tick(now);
+        if let Some(link) = self.links.tick(now) {
+            self.disconnected(Some(link), Error::unavailable("the node has left the cluster"));
+        }
     }
 
     pub fn send_due(&mut self) {

@@ -31,7 +31,7 @@ pub use self::environment::{Environment, Failure};
 #[cfg(feature = "cluster")]
 pub use self::import::LoadedRegion;
 pub use self::service::Service;
-#[cfg(feature = "http")]
-pub use self::service::survey::{Flow, SubscriptionFigures, Survey, TopicFigures};
 #[cfg(feature = "pulsar")]
 pub use self::service::watching::Layouts;
+#[cfg(feature = "http")]
+pub use self::service::{probes::Standing, survey::Survey};

@@ -109,14 +109,14 @@ fn settings(attributes: Vec<Pair>, properties: Vec<Pair>) -> TopicSettings {
 
 fn describe(topic: &TopicInfo) -> String {
     let row = |(name, value): (&String, &String)| [name.clone(), value.clone()];
+    let node = topic.node.iter().map(|node| ("Node", node.clone()));
     let mut parts = vec![
-        print::fields([
-            ("Topic", topic.name.clone()),
+        print::fields([("Topic", topic.name.clone())].into_iter().chain(node).chain([
             ("Epoch", topic.epoch.to_string()),
             ("Messages", topic.messages.to_string()),
             ("Stored", show_size(topic.stored_bytes)),
             ("Oldest data kept by", list(topic.oldest_kept_by.iter().map(keeper))),
-        ]),
+        ])),
         print::table(["ATTRIBUTE", "VALUE"], topic.attributes.iter().map(row)),
     ];
     if !topic.properties.is_empty() {

@@ -22,7 +22,7 @@ impl Admin {
     }
 
     /// Asks this node of a cluster, and no other.
-    #[cfg(all(feature = "cluster", feature = "pulsar"))]
+    #[cfg(any(feature = "http", all(feature = "cluster", feature = "pulsar")))]
     pub(crate) fn at(self, node: &NodeInfo) -> Self {
         Self(self.0, Some(node.url.clone().into()))
     }

@@ -7,6 +7,8 @@ mod credentials;
 mod dead_letters;
 mod dial;
 mod driver;
+#[cfg(feature = "http")]
+mod figures;
 #[cfg(feature = "pulsar")]
 mod gateway;
 mod producer;

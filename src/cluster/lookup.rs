@@ -13,6 +13,8 @@ use crate::model::names::{Namespace, RegionName, TopicName};
 
 /// Within the 30 seconds that Pulsar's clients give a request.
 const LONGEST_LOOKUP: Duration = Duration::from_secs(20);
+/// A node that has lost etcd would never hear of the next owner, and the client may ask another.
+const LONGEST_WITHOUT_LEASE: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 impl Cluster {
@@ -37,7 +39,17 @@ impl Cluster {
                 sleep(RETRY_AFTER).await;
             }
         };
-        timeout(LONGEST_LOOKUP, search).await.unwrap_or(Err(trouble))
+        let cut_off = async {
+            sleep(LONGEST_WITHOUT_LEASE).await;
+            while self.has_lease() {
+                sleep(RETRY_AFTER).await;
+            }
+        };
+        let found = tokio::select! {
+            found = search => Some(found),
+            _ = timeout(LONGEST_LOOKUP, cut_off) => None,
+        };
+        found.unwrap_or(Err(trouble))
     }
 
     /// A namespace's topics as last heard, and a signal for when they are others.

@@ -15,6 +15,8 @@ mod mirror;
 mod presence;
 mod records;
 mod regions;
+#[cfg(feature = "http")]
+mod standing;
 mod steward;
 mod tenure;
 mod topics;
@@ -168,6 +170,10 @@ impl Cluster {
     /// As last heard if etcd is away.
     pub async fn nodes(&self) -> Vec<NodeInfo> {
         let _ = tokio::time::timeout(self.pulse(), self.catch_up(Keys::Under(NODES))).await;
+        self.nodes_last_heard()
+    }
+
+    pub fn nodes_last_heard(&self) -> Vec<NodeInfo> {
         self.chart.borrow().etcd.nodes.values().cloned().collect()
     }
 
@@ -189,6 +195,12 @@ impl Cluster {
                 tell();
             }
         });
+    }
+
+    /// A node that cannot reach etcd never hears that its lease has ended, so this goes by time.
+    #[cfg(any(feature = "http", feature = "pulsar"))]
+    pub fn has_lease(&self) -> bool {
+        self.chart.borrow().lease.is_some() && self.renewed_at.lock().elapsed() < self.lease_time
     }
 
     /// How often the lease is renewed.

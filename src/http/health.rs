@@ -13,18 +13,26 @@ use crate::model::error::{Error, Result};
 use crate::model::info::RegionInfo;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+const STOPPING: &str = "stopping";
 
 routes!(healthz, readyz);
 
 #[derive(Serialize, ToSchema)]
 pub struct Health {
-    /// `ok`, or `degraded` while a region has failed or its disk is full.
+    /// `ok`, `degraded` while a region has failed or its disk is full, or `stopping` while a
+    /// cluster's node hands its regions over.
     status: &'static str,
-    pub failed_regions: usize,
+    failed_regions: usize,
     full_regions: usize,
     /// Left out unless the caller may list regions.
     #[serde(skip_serializing_if = "Option::is_none")]
     regions: Option<Vec<RegionInfo>>,
+}
+
+impl Health {
+    pub fn is_ready(&self) -> bool {
+        self.failed_regions == 0 && self.status != STOPPING
+    }
 }
 
 /// Whether the server answers
@@ -42,16 +50,16 @@ async fn healthz(gateway: Data<Gateway>, request: HttpRequest) -> Result<Json<He
 /// A full disk leaves the server ready, because consumers must reach it to free space.
 #[utoipa::path(tag = "health", security(()), responses(
     (status = OK, description = "Every region serves", body = Health),
-    (status = SERVICE_UNAVAILABLE, description = "A region has failed", body = Health)))]
+    (status = SERVICE_UNAVAILABLE, description = "A region has failed, or the node is leaving", body = Health)))]
 #[route("/readyz", method = "GET", method = "HEAD")]
 async fn readyz(
     gateway: Data<Gateway>,
     request: HttpRequest,
 ) -> Result<CustomizeResponder<Json<Health>>> {
     let health = health(&gateway, &request).await?;
-    let status = match health.failed_regions {
-        0 => StatusCode::OK,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
+    let status = match health.is_ready() {
+        true => StatusCode::OK,
+        false => StatusCode::SERVICE_UNAVAILABLE,
     };
     Ok(Json(health).customize().with_status(status))
 }
@@ -64,7 +72,11 @@ pub async fn health(gateway: &Gateway, request: &HttpRequest) -> Result<Health> 
     let full_regions = regions.iter().filter(|region| region.disk_full).count();
     let pass = gateway.admit(request);
     Ok(Health {
-        status: if failed_regions + full_regions == 0 { "ok" } else { "degraded" },
+        status: match gateway.service.standing() {
+            Some(standing) if standing.is_handing_over => STOPPING,
+            _ if failed_regions + full_regions > 0 => "degraded",
+            _ => "ok",
+        },
         failed_regions,
         full_regions,
         regions: pass.and_then(|pass| pass.check_server_wide()).is_ok().then_some(regions),

@@ -13,10 +13,10 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet,
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge, Histogram};
 use prometheus_client::registry::Registry;
 
-use super::surveys::first;
 use super::{Gateway, routes};
-use crate::actors::{Flow, Service, SubscriptionFigures, Survey, TopicFigures};
+use crate::actors::{Service, Survey};
 use crate::model::error::Result;
+use crate::model::figures::{Flow, SubscriptionFigures, TopicFigures, first};
 use crate::model::grants::Action;
 use crate::model::info::RegionInfo;
 use crate::storage::{SYNC_BOUNDS, Usage};
@@ -65,7 +65,7 @@ async fn metrics(gateway: Data<Gateway>, request: HttpRequest) -> Result<HttpRes
     gateway.admit(&request)?.grants.check(Action::Consume, "*")?;
     let mut body = gateway.bodies.reserve(1 << 20).await?;
     let service = gateway.service.clone();
-    let (survey, regions) = (gateway.surveys.latest(&service).await?, service.regions().await?);
+    let (survey, regions) = (service.survey().await?, service.regions().await?);
     let (usage, responses) = (service.usage().await?, gateway.responses.lock().clone());
     let mut registry = Registry::with_prefix("braidmq");
     registry.register_collector(Box::new(Scrape { service, survey, regions, usage, responses }));
@@ -94,6 +94,7 @@ impl Collector for Scrape {
         self.totals(&mut out)?;
         self.failures(&mut out)?;
         self.regions(&mut out)?;
+        self.cluster(&mut out)?;
         self.busiest(&mut out)
     }
 }
@@ -161,7 +162,7 @@ impl Scrape {
         family(
             out,
             ("region_room_bytes", Gauge, help, |usage: &Usage| usage.room as f64),
-            usages(),
+            usages().filter(|(_, usage)| usage.disk_room().is_some()),
         )?;
 
         let help = "The time to write and sync a group of commits.";
@@ -175,6 +176,20 @@ impl Scrape {
                 .encode_histogram::<NoLabelSet>(sum, count, &buckets, None)?;
         }
         Ok(())
+    }
+
+    fn cluster(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+        let Some(standing) = self.service.standing() else { return Ok(()) };
+        #[rustfmt::skip]
+        let gauges = [
+            ("cluster_nodes", "The nodes that this one knows of.", standing.nodes.len()),
+            ("cluster_owned_regions", "The regions that this node has.", self.regions.len()),
+            ("cluster_unserved_regions", "The regions that no node serves.", standing.unserved_regions),
+            ("cluster_lease_held", "0 once this node's lease may have ended.", standing.has_lease.into()),
+        ];
+        gauges.into_iter().try_for_each(|(name, help, value)| {
+            out.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&(value as u64))
+        })
     }
 
     fn busiest(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {

@@ -13,13 +13,13 @@ mod metrics;
 #[cfg(feature = "pulsar")]
 mod pulsar;
 mod session;
-mod surveys;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use actix_web::body::BoxBody;
 use actix_web::dev::{Service as _, ServiceFactory, ServiceRequest, ServiceResponse};
+use actix_web::http::uri::Authority;
 use actix_web::middleware::from_fn;
 use actix_web::web::{self, Data, PathConfig, QueryConfig};
 use actix_web::{App, HttpRequest};
@@ -30,7 +30,6 @@ use self::body::Bodies;
 use self::guard::Hosts;
 pub use self::listener::Listener;
 use self::session::{Sessions, bearer_token};
-use self::surveys::Surveys;
 use crate::actors::Service;
 use crate::entrance::{Entrance, Pass};
 use crate::model::error::Result;
@@ -43,7 +42,6 @@ struct Gateway {
     sessions: Sessions,
     bodies: Bodies,
     hosts: Hosts,
-    surveys: Surveys,
     /// Counts by status.
     responses: Mutex<BTreeMap<u16, u64>>,
     max_connections: usize,
@@ -63,12 +61,15 @@ impl Gateway {
         stopping: watch::Receiver<()>,
     ) -> Self {
         let config = service.config();
+        // The console and lookups send people to the name that a node advertises.
+        let own =
+            service.standing().and_then(|standing| standing.own.name.parse::<Authority>().ok());
+        let names = config.http_hosts.iter().cloned().chain(own.map(|own| own.host().into()));
         Self {
             sessions: Sessions::new(entrance.clone()),
             entrance,
             bodies: Bodies::new(config.max_message_size),
-            hosts: Hosts::new(address, config.http_hosts.clone()),
-            surveys: Surveys::default(),
+            hosts: Hosts::new(address, names.collect()),
             responses: Mutex::default(),
             max_connections: config.max_connections as usize,
             pulsar_port,

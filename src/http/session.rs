@@ -52,7 +52,7 @@ impl Sessions {
         }
     }
 
-    async fn enter(&self, token: Option<&str>) -> Result<Arc<Session>> {
+    pub async fn enter(&self, token: Option<&str>) -> Result<Arc<Session>> {
         let token = token.filter(|_| !self.entrance.is_anonymous());
         self.entrance.admit(token)?;
         let key = token.unwrap_or_default();

@@ -105,8 +105,8 @@ pub struct Forecast {
     pub cap_in_ms: Option<u64>,
     /// How fast its region's log grows, with all its topics.
     pub disk_bytes_per_second: u64,
-    /// What publishes may still take of the disk.
-    pub disk_room_bytes: u64,
-    /// Until publishes are refused for lack of room; `None` with no growth.
+    /// What publishes may still take of the disk; `None` in a cluster, which has none.
+    pub disk_room_bytes: Option<u64>,
+    /// Until publishes are refused for lack of room; `None` with no growth or no disk.
     pub disk_in_ms: Option<u64>,
 }

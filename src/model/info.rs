@@ -18,6 +18,9 @@ pub type Properties = BTreeMap<String, String>;
 pub struct TopicInfo {
     /// Its full name.
     pub name: String,
+    /// In a cluster, the name of the node that serves it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     /// Rises at each change of its layout.
     pub epoch: u64,
     /// Every attribute that applies to it, defaults included.

@@ -7,6 +7,7 @@ pub mod batch;
 pub mod dead_letter;
 pub mod error;
 pub mod explanation;
+pub mod figures;
 pub mod ids;
 pub mod info;
 pub mod layout;

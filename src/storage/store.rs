@@ -153,6 +153,13 @@ pub struct Usage {
     pub sync_time: Duration,
 }
 
+impl Usage {
+    /// `None` for a store with no disk to fill.
+    pub fn disk_room(&self) -> Option<u64> {
+        Some(self.room).filter(|room| *room != u64::MAX)
+    }
+}
+
 /// Why a store could not do what it was asked.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {

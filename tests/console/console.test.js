@@ -203,3 +203,38 @@ test("10,000 topics make a page of the usual size", async (t) => {
   );
   await timed("topic page", () => open("topics/t-9999").then(() => sees("1 message")));
 });
+
+// The server's answers are altered into a cluster's, whose own tests check those.
+test("a cluster shows its nodes, each region's and topic's node, and who is silent", async (t) => {
+  const { page, api, open, sees } = await start(t);
+  await api("PUT topics/orders");
+  await open();
+  await sees("orders", "Topics");
+  assert.equal(await page.getByRole("region", { name: /Nodes|Regions/ }).count(), 0);
+
+  const alter = (path, change) =>
+    page.route(path, async (route) =>
+      route.fulfill({ json: change(await (await route.fetch()).json()) }),
+    );
+  await alter(/v1\/stats/, (stats) => ({ ...stats, complete: false, silent_nodes: ["mq-2:1"] }));
+  await alter(/v1\/topics\/[^/]*$/, (topic) => ({ ...topic, node: "mq-1:1" }));
+  await alter(/v1\/nodes/, () => [
+    { name: "mq-1:1", http_url: "http://mq-1:7680", fault: null },
+    { name: "mq-2:1", http_url: "javascript:alert(1)", fault: null },
+    { name: "mq-3:1", http_url: null, fault: MARKUP },
+  ]);
+  await alter(/v1\/regions/, ([region]) => [
+    { ...region, node: "mq-1:1" },
+    { ...region, name: "auto-1", fault: "it is waiting" },
+  ]);
+  await sees("No answer came from mq-2:1");
+  await sees("Region auto-1: it is waiting.");
+  await sees("mq-1:1", "Regions");
+  const nodes = page.getByRole("region", { name: "Nodes" });
+  const cells = await nodes.locator("td").allTextContents();
+  assert.equal(cells.join(" "), `mq-1:1 ok 1 1 mq-2:1 silent 0 0 mq-3:1 ${MARKUP} 0 0`);
+  assert.equal(await nodes.getByRole("link").getAttribute("href"), "http://mq-1:7680");
+  await page.getByRole("link", { name: "orders" }).click();
+  await sees("Served by the node mq-1:1");
+  await page.unrouteAll({ behavior: "ignoreErrors" });
+});

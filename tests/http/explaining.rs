@@ -109,7 +109,7 @@ async fn a_filling_disk_is_forecast_and_a_full_one_found() {
     let is_forecast = async || {
         http.ok("POST /v1/topics/t/messages", "x").await;
         let forecast = broker.client().admin().explain("t", "s").await.unwrap().forecast;
-        let (room, rate) = (forecast.disk_room_bytes, forecast.disk_bytes_per_second);
+        let (room, rate) = (forecast.disk_room_bytes.unwrap(), forecast.disk_bytes_per_second);
         (1..64 << 20).contains(&room) && rate > 0 && forecast.disk_in_ms == Some(room * 1000 / rate)
     };
     eventually("the disk has a forecast", is_forecast).await;

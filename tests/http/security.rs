@@ -73,6 +73,7 @@ const OPERATIONS: &[(Needs, &str, &str)] = &[
     (Everywhere(Admin), "PUT /v1/regions/{region}", ""),
     (Everywhere(Admin), "POST /v1/backups", r#"{"dir":"relative"}"#),
     (Everywhere(Admin), "GET /v1/regions", ""),
+    (Everywhere(Admin), "GET /v1/nodes", ""),
     (Everywhere(Admin), "DELETE /v1/regions/{region}", ""),
 ];
 

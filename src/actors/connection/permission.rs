@@ -42,7 +42,7 @@ fn check_admin(grants: &Grants, request: &AdminRequest) -> Result<()> {
     use AdminRequest as R;
     match request {
         // The answer holds only what the grants show.
-        R::ListTopics { .. } => Ok(()),
+        R::ListTopics { .. } | R::Survey(_) => Ok(()),
         R::DescribeTopic { topic } | R::EnsureTopic { topic } | R::ListNotes { topic, .. } => {
             grants.check_shows(&TopicName::parse(topic)?)
         }
@@ -51,6 +51,7 @@ fn check_admin(grants: &Grants, request: &AdminRequest) -> Result<()> {
         }
 
         R::Locate { topic, .. }
+        | R::MeasureTopic { topic }
         | R::ListSubscriptions { topic, .. }
         | R::GetOldestUnackedSegment { topic, .. }
         | R::ExplainSubscription { topic, .. }

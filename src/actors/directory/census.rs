@@ -12,6 +12,7 @@ use crate::storage::Store;
 
 /// Leaves out what belongs to a failed region.
 pub struct LiveTopics;
+#[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub struct LiveStores;
 
 requests!(LiveTopics => Vec<Addr<Topic>>, LiveStores => BTreeMap<String, Arc<dyn Store>>);

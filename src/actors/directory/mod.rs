@@ -1,7 +1,6 @@
 //! The Directory actor: knows every topic's name and region, and who follows each namespace.
 
 mod backup;
-#[cfg(feature = "http")]
 mod census;
 #[cfg(feature = "cluster")]
 mod clustered;
@@ -18,7 +17,8 @@ use actix::{Actor, ActorContext, Addr, Context, Handler};
 
 pub use self::backup::TakeBackup;
 #[cfg(feature = "http")]
-pub use self::census::{LiveStores, LiveTopics};
+pub use self::census::LiveStores;
+pub use self::census::LiveTopics;
 #[cfg(feature = "pulsar")]
 pub use self::matching::Matching;
 use self::namespaces::Watcher;

@@ -23,6 +23,7 @@ impl Service {
             env,
             directory,
             ground: Arc::new(Ground::Cluster { cluster, _threads: threads }),
+            survey: Arc::default(),
         })
     }
 

@@ -16,7 +16,11 @@ use crate::storage::Target;
 /// How much is read to count a backlog exactly, where members of one segment are apart.
 const MAX_COUNTED_BYTES: usize = 256 << 20;
 
-pub async fn topic(record: TopicRecord, view: &TopicView) -> Result<TopicInfo> {
+pub async fn topic(
+    record: TopicRecord,
+    view: &TopicView,
+    node: Option<String>,
+) -> Result<TopicInfo> {
     let oldest_kept_by = ask(&view.retention, OldestKeptBy).await?;
     let layout = view.layout();
     let describe = |segment: &Segment| {
@@ -33,6 +37,7 @@ pub async fn topic(record: TopicRecord, view: &TopicView) -> Result<TopicInfo> {
     let segments: Vec<_> = layout.segments.iter().map(describe).collect();
     Ok(TopicInfo {
         name: record.name.to_string(),
+        node,
         epoch: layout.epoch,
         attributes: record.attributes.describe(),
         properties: record.properties,

@@ -7,6 +7,7 @@ mod describe;
 mod explain;
 mod fetch;
 #[cfg(feature = "http")]
+pub mod probes;
 pub mod survey;
 #[cfg(feature = "pulsar")]
 pub mod watching;
@@ -40,6 +41,7 @@ pub struct Service {
     pub(super) directory: Addr<Directory>,
     #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     ground: Arc<Ground>,
+    survey: Arc<survey::Kept>,
 }
 
 /// What the stores need, held until the last of their users is gone.
@@ -67,7 +69,8 @@ impl Service {
         let (reply, ready) = Reply::channel();
         let data_dir = Arc::new(data_dir);
         let directory = Directory::launch(&env, Arc::clone(&data_dir), reply);
-        let service = Self { env, directory, ground: Arc::new(Ground::Disk { _lock: data_dir }) };
+        let ground = Arc::new(Ground::Disk { _lock: data_dir });
+        let service = Self { env, directory, ground, survey: Arc::default() };
         match ready.await {
             Ok(()) => Ok(service),
             Err(cause) => {
@@ -130,7 +133,9 @@ impl Service {
                 let topic = topic_name(&topic)?;
                 let (record, view) =
                     (ask(directory, Settings(topic.clone())).await?, self.view(topic).await?);
-                return describe::topic(record, &view).await.map(AdminAnswer::Topic);
+                return describe::topic(record, &view, self.node_name())
+                    .await
+                    .map(AdminAnswer::Topic);
             }
             R::Locate { topic, position } => {
                 let view = self.view(topic_name(&topic)?).await?;
@@ -178,6 +183,12 @@ impl Service {
             }
             R::PurgeDeadLetters { topic, subscription } => {
                 return self.dispose(&topic, &subscription, Disposal::Purge).await;
+            }
+            R::Survey(selection) => {
+                return self.overview(&selection, &grants).await.map(AdminAnswer::Overview);
+            }
+            R::MeasureTopic { topic } => {
+                return self.topic_stats(topic_name(&topic)?).await.map(AdminAnswer::TopicStats);
             }
             R::ListNodes {} => return Ok(AdminAnswer::Nodes(Vec::new())),
             R::ListRegions {} => {
@@ -255,6 +266,13 @@ impl Service {
     pub(super) fn welcome(&self) -> Option<(ClusterWelcome, watch::Receiver<Nodes>)> {
         cfg_select! {
             feature = "cluster" => self.cluster().map(|cluster| cluster.welcome()),
+            _ => None,
+        }
+    }
+
+    fn node_name(&self) -> Option<String> {
+        cfg_select! {
+            feature = "cluster" => self.cluster().map(|cluster| cluster.own().name.clone()),
             _ => None,
         }
     }

@@ -1,31 +1,40 @@
 //! Figures for metrics and the console. They are gathered on request, on the caller's thread, and
 //! no message is read for them.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::Addr;
 use futures_util::{StreamExt, stream};
-use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
-use utoipa::ToSchema;
 
 use super::{Service, describe};
 use crate::actors::coordinator::SubscriptionCall;
-use crate::actors::directory::{LiveStores, LiveTopics, WithTopic};
-use crate::actors::meters::Meters;
+use crate::actors::directory::{LiveTopics, WithTopic};
 use crate::actors::request::{Reply, ask};
 use crate::actors::retention::Subscriptions;
 use crate::actors::topic::{ToSubscription, Topic, View};
 use crate::model::error::{ErrorKind, Result};
-use crate::model::info::{SubscriptionInfo, SubscriptionKind, SubscriptionState};
+use crate::model::figures::{
+    Flow, Overview, Selection, SubscriptionFigures, TopicFigures, TopicStats, first, heaviest,
+};
+use crate::model::grants::{Action, Grants};
 use crate::model::names::TopicName;
-use crate::storage::Usage;
 
 /// Few enough that a publish never queues behind many of a survey's questions.
 const TOPICS_AT_ONCE: usize = 32;
 /// A topic on a stalled disk must not hold up the others' figures.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// A survey is reused for this many times as long as it took.
+const REUSE: u32 = 20;
+const LONGEST_REUSE: Duration = Duration::from_secs(5);
+/// One of fewer topics and subscriptions costs too little to be worth a stale answer.
+const SMALL: usize = 200;
+const MAX_HOLDS: usize = 200;
+
+/// The last survey, and until when it is reused.
+pub type Kept = tokio::sync::Mutex<Option<(Arc<Survey>, Instant)>>;
 
 pub struct Survey {
     pub time_ms: u64,
@@ -34,101 +43,46 @@ pub struct Survey {
     pub unanswered: usize,
 }
 
-#[derive(Clone, Serialize, ToSchema)]
-pub struct TopicFigures {
-    #[schema(value_type = String)]
-    pub name: TopicName,
-    /// Active segments.
-    pub segments: usize,
-    pub subscriptions: usize,
-    #[serde(flatten)]
-    pub flow: Flow,
-    pub oldest_unacked_age_ms: Option<u64>,
-    #[serde(skip)]
-    pub last_publish_ms: u64,
-    #[serde(skip)]
-    pub holds: Vec<SubscriptionFigures>,
-}
-
-/// What adds up over topics.
-#[derive(Clone, Copy, Default, Serialize, ToSchema)]
-pub struct Flow {
-    /// Messages since the topic's region started.
-    pub published: u64,
-    pub published_bytes: u64,
-    /// Messages sent to members since then, redeliveries included.
-    pub delivered: u64,
-    pub stored_bytes: u64,
-    /// Added up over subscriptions.
-    pub backlog: u64,
-    pub dead_letters: u64,
-    /// Connected members.
-    pub members: u64,
-}
-
-#[derive(Clone, Serialize, ToSchema)]
-pub struct SubscriptionFigures {
-    pub name: String,
-    pub kind: SubscriptionKind,
-    pub state: SubscriptionState,
-    pub paused: bool,
-    /// Connected members.
-    pub members: u64,
-    /// Estimated where members that divide a segment are apart.
-    pub backlog: u64,
-    pub held_bytes: u64,
-    pub oldest_unacked_age_ms: Option<u64>,
-    pub in_flight: u64,
-    pub retrying: u64,
-    pub dead_letters: u64,
-}
-
-impl From<SubscriptionInfo> for SubscriptionFigures {
-    fn from(info: SubscriptionInfo) -> Self {
-        let work = info.work.map(|work| (work.in_flight, work.retrying, work.dead_letters));
-        let (in_flight, retrying, dead_letters) = work.unwrap_or_default();
-        Self {
-            name: info.name,
-            kind: info.kind,
-            state: info.state,
-            paused: info.paused,
-            members: info.members.iter().filter(|member| member.connected).count() as u64,
-            backlog: info.backlog,
-            held_bytes: info.held_bytes,
-            oldest_unacked_age_ms: info.oldest_unacked_age_ms,
-            in_flight,
-            retrying,
-            dead_letters,
-        }
-    }
-}
-
-impl<'a> std::iter::Sum<&'a Self> for Flow {
-    fn sum<I: Iterator<Item = &'a Self>>(flows: I) -> Self {
-        flows.fold(Self::default(), |sum, flow| Self {
-            published: sum.published + flow.published,
-            published_bytes: sum.published_bytes + flow.published_bytes,
-            delivered: sum.delivered + flow.delivered,
-            stored_bytes: sum.stored_bytes + flow.stored_bytes,
-            backlog: sum.backlog + flow.backlog,
-            dead_letters: sum.dead_letters + flow.dead_letters,
-            members: sum.members + flow.members,
+impl Service {
+    /// This server's share of the topics that the grants may consume.
+    pub async fn overview(&self, selection: &Selection, grants: &Grants) -> Result<Overview> {
+        let (count, survey) = (selection.count()?, self.survey().await?);
+        let may_consume =
+            |topic: &&TopicFigures| grants.check(Action::Consume, topic.name.namespace()).is_ok();
+        let shown: Vec<_> = survey.topics.iter().filter(may_consume).collect();
+        let search = selection.search.trim().to_ascii_lowercase();
+        let found = shown.iter().filter(|t| t.name.as_str().to_ascii_lowercase().contains(&search));
+        let found: Vec<_> = found.map(|topic| (selection.order.weigh(topic), *topic)).collect();
+        let without_holds = |(weight, topic): (_, &TopicFigures)| {
+            (weight, TopicFigures { name: topic.name.clone(), holds: Vec::new(), ..*topic })
+        };
+        Ok(Overview {
+            time_ms: survey.time_ms,
+            topics: shown.len(),
+            subscriptions: shown.iter().map(|topic| topic.subscriptions).sum(),
+            flow: shown.iter().map(|topic| &topic.flow).sum(),
+            complete: survey.unanswered == 0,
+            matching: found.len(),
+            top: heaviest(found, count).into_iter().map(without_holds).collect(),
         })
     }
-}
 
-impl Service {
-    pub fn meters(&self) -> &Meters {
-        &self.env.meters
+    /// Scrapes and consoles share surveys, so that their cost is bounded however many ask.
+    pub async fn survey(&self) -> Result<Arc<Survey>> {
+        let mut kept = self.survey.lock().await;
+        let started = Instant::now();
+        if let Some((survey, _)) = kept.as_ref().filter(|(_, until)| started < *until) {
+            return Ok(Arc::clone(survey));
+        }
+        *kept = None;
+        let survey = Arc::new(self.survey_afresh().await?);
+        let size: usize = survey.topics.iter().map(|topic| 1 + topic.subscriptions).sum();
+        let until = Instant::now() + LONGEST_REUSE.min(REUSE * started.elapsed());
+        *kept = (size >= SMALL || survey.unanswered > 0).then(|| (Arc::clone(&survey), until));
+        Ok(survey)
     }
 
-    /// By region, for those that serve.
-    pub async fn usage(&self) -> Result<BTreeMap<String, Usage>> {
-        let stores = ask(&self.directory, LiveStores).await?;
-        Ok(stores.into_iter().map(|(region, store)| (region, store.usage())).collect())
-    }
-
-    pub async fn survey(&self) -> Result<Survey> {
+    async fn survey_afresh(&self) -> Result<Survey> {
         let (time_ms, deadline) = (self.env.config.clock.now_ms(), Instant::now() + PATIENCE);
         let live = ask(&self.directory, LiveTopics).await?;
         let mut survey = Survey { time_ms, topics: Vec::with_capacity(live.len()), unanswered: 0 };
@@ -147,10 +101,13 @@ impl Service {
         Ok(survey)
     }
 
-    pub async fn topic_figures(&self, name: TopicName) -> Result<TopicFigures> {
-        let (then, topic) = Reply::channel();
+    pub async fn topic_stats(&self, name: TopicName) -> Result<TopicStats> {
+        let (time_ms, (then, topic)) = (self.env.config.clock.now_ms(), Reply::channel());
         self.directory.do_send(WithTopic { name, create: false, then });
-        self.figures(topic.await?).await
+        let mut topic = self.figures(topic.await?).await?;
+        let mut holds = first(topic.holds.split_off(0), MAX_HOLDS, |hold| Reverse(hold.held_bytes));
+        holds.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(TopicStats { time_ms, topic, holds })
     }
 
     async fn figures(&self, topic: Addr<Topic>) -> Result<TopicFigures> {

@@ -46,8 +46,8 @@ pub fn table<const N: usize>(
 }
 
 /// Labels with their values beside them.
-pub fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
-    aligned(fields.map(|(label, value)| [label.into(), value]))
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    aligned(fields.into_iter().map(|(label, value)| [label.into(), value]))
 }
 
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {

@@ -1,4 +1,4 @@
-//! Managing regions.
+//! Managing regions, and listing the nodes that have them.
 
 use actix_web::web::{Json, Path};
 use actix_web::{HttpResponse, delete, get, put};
@@ -10,9 +10,9 @@ use crate::http::body::JsonBody;
 use crate::http::routes;
 use crate::http::session::Caller;
 use crate::model::error::Result;
-use crate::model::info::RegionInfo;
+use crate::model::info::{NodeInfo, RegionInfo};
 
-routes!(list_regions, create_region, drop_region);
+routes!(list_regions, create_region, drop_region, list_nodes);
 
 #[derive(Deserialize, IntoParams)]
 struct RegionPath {
@@ -53,4 +53,12 @@ async fn create_region(
 #[delete("/v1/regions/{region}")]
 async fn drop_region(caller: Caller, path: Path<RegionPath>) -> Result<HttpResponse> {
     done(caller.client.admin().drop_region(&path.region).await)
+}
+
+/// List a cluster's nodes
+#[utoipa::path(tag = "regions", responses(
+    (status = OK, description = "In order of name. A single server has none.", body = Vec<NodeInfo>)))]
+#[get("/v1/nodes")]
+async fn list_nodes(caller: Caller) -> Result<Json<Vec<NodeInfo>>> {
+    caller.client.admin().nodes().await.map(Json)
 }

@@ -1,47 +1,27 @@
 //! Figures for the console and for autoscalers, about the topics that the caller may consume.
 
-use std::cmp::Reverse;
+use std::time::Duration;
 
-use actix_web::web::{Data, Path, Query};
+use actix_web::web::{Data, Json, Path, Query};
 use actix_web::{HttpRequest, HttpResponse, get};
-use serde::{Deserialize, Serialize};
-use utoipa::{IntoParams, ToSchema};
+use futures_util::future::join_all;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::TopicPath;
-use crate::actors::{Flow, SubscriptionFigures, TopicFigures};
-use crate::http::surveys::first;
+use crate::actors::Standing;
+use crate::http::session::bearer_token;
 use crate::http::{Gateway, routes};
-use crate::model::error::{Error, Result};
+use crate::model::error::{ErrorKind, Result};
+use crate::model::figures::{Flow, Overview, Selection, TopicFigures, TopicStats, heaviest};
 use crate::model::grants::Action;
+use crate::model::info::NodeInfo;
 use crate::model::names::TopicName;
 
-const MAX_COUNT: usize = 1000;
-const MAX_HOLDS: usize = 200;
+/// How long another node may take. It keeps a slower survey, which the next request then gets.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 routes!(stats, topic_stats);
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-struct Selection {
-    /// Lists only topics whose full name contains this, in any case.
-    #[serde(default)]
-    search: String,
-    #[serde(default)]
-    #[param(inline)]
-    order: Order,
-    /// The most topics to list: 50 by default, and at most 1,000.
-    count: Option<usize>,
-}
-
-#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum Order {
-    #[default]
-    Backlog,
-    Recent,
-    Stored,
-    Name,
-}
 
 #[derive(Serialize, ToSchema)]
 struct Stats<'a> {
@@ -51,65 +31,71 @@ struct Stats<'a> {
     subscriptions: usize,
     #[serde(flatten)]
     flow: Flow,
-    /// False if some topic's region was too slow to answer, and the figures leave it out.
+    /// False if some region or node did not answer in time, and the figures leave its topics out.
     complete: bool,
+    /// Only in a cluster: its nodes that did not answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    silent_nodes: Option<Vec<String>>,
     /// How many topics the search found.
     matching: usize,
     top: Vec<&'a TopicFigures>,
 }
 
-#[derive(Serialize, ToSchema)]
-struct TopicStats {
-    time_ms: u64,
-    #[serde(flatten)]
-    topic: TopicFigures,
-    /// The 200 subscriptions that hold the most.
-    holds: Vec<SubscriptionFigures>,
-}
-
 /// Totals, and the first topics in some order
 ///
-/// On a large server the figures can be 5 seconds old.
+/// They cover a whole cluster. On a large server the figures can be 5 seconds old.
 #[utoipa::path(tag = "server", params(Selection),
     responses((status = OK, description = "For the topics that the caller may consume", body = Stats)))]
 #[get("/v1/stats")]
 async fn stats(
     gateway: Data<Gateway>,
     request: HttpRequest,
-    query: Query<Selection>,
+    selection: Query<Selection>,
 ) -> Result<HttpResponse> {
-    let (pass, count) = (gateway.admit(&request)?, query.count.unwrap_or(50));
-    if count > MAX_COUNT {
-        return Err(Error::invalid(format!("count must be at most {MAX_COUNT}")));
-    }
-    let survey = gateway.surveys.latest(&gateway.service).await?;
-    let may_consume =
-        |name: &TopicName| pass.grants.check(Action::Consume, name.namespace()).is_ok();
-    let mut shown: Vec<_> = survey.topics.iter().filter(|topic| may_consume(&topic.name)).collect();
-    let (topics, flow) = (shown.len(), shown.iter().map(|topic| &topic.flow).sum());
-    let subscriptions = shown.iter().map(|topic| topic.subscriptions).sum();
-
-    let search = query.search.trim().to_ascii_lowercase();
-    shown.retain(|topic| topic.name.as_str().to_ascii_lowercase().contains(&search));
-    let matching = shown.len();
-    let top = first(shown, count, |&topic| {
-        let weight = match query.order {
-            Order::Backlog => topic.flow.backlog,
-            Order::Recent => topic.last_publish_ms,
-            Order::Stored => topic.flow.stored_bytes,
-            Order::Name => 0,
-        };
-        (Reverse(weight), &topic.name)
-    });
+    let (pass, count) = (gateway.admit(&request)?, selection.count()?);
+    let standing = gateway.service.standing();
+    let (own, (mut parts, silent)) = tokio::try_join!(
+        gateway.service.overview(&selection, &pass.grants),
+        ask_others(&gateway, &request, standing.as_ref(), &selection),
+    )?;
+    let time_ms = own.time_ms;
+    parts.push(own);
+    let is_served = standing.as_ref().is_none_or(|standing| standing.unserved_regions == 0);
+    let listed = parts.iter().flat_map(|part| &part.top).map(|(weight, topic)| (*weight, topic));
     Ok(HttpResponse::Ok().json(Stats {
-        time_ms: survey.time_ms,
-        topics,
-        subscriptions,
-        flow,
-        complete: survey.unanswered == 0,
-        matching,
-        top,
+        time_ms,
+        topics: parts.iter().map(|part| part.topics).sum(),
+        subscriptions: parts.iter().map(|part| part.subscriptions).sum(),
+        flow: parts.iter().map(|part| &part.flow).sum(),
+        complete: is_served && silent.is_empty() && parts.iter().all(|part| part.complete),
+        silent_nodes: standing.map(|_| silent),
+        matching: parts.iter().map(|part| part.matching).sum(),
+        top: heaviest(listed.collect(), count).into_iter().map(|(_, topic)| topic).collect(),
     }))
+}
+
+/// The other nodes' answers to the caller, and the names of those that gave none.
+async fn ask_others(
+    gateway: &Gateway,
+    request: &HttpRequest,
+    standing: Option<&Standing>,
+    selection: &Selection,
+) -> Result<(Vec<Overview>, Vec<String>)> {
+    let (mut answers, mut silent) = (Vec::new(), Vec::new());
+    let Some(Standing { own, nodes, .. }) = standing else { return Ok((answers, silent)) };
+    let session = gateway.sessions.enter(bearer_token(request)).await?;
+    let ask = async |node: &NodeInfo| {
+        let admin = session.client.admin().at(node);
+        let answer = tokio::time::timeout(PATIENCE, admin.overview(selection.clone())).await;
+        answer.ok().and_then(Result::ok).ok_or_else(|| node.name.clone())
+    };
+    for answer in join_all(nodes.iter().filter(|node| node.name != own.name).map(ask)).await {
+        match answer {
+            Ok(overview) => answers.push(overview),
+            Err(name) => silent.push(name),
+        }
+    }
+    Ok((answers, silent))
 }
 
 /// One topic's figures, with its subscriptions'
@@ -120,12 +106,14 @@ async fn topic_stats(
     gateway: Data<Gateway>,
     request: HttpRequest,
     path: Path<TopicPath>,
-) -> Result<HttpResponse> {
+) -> Result<Json<TopicStats>> {
     let (pass, name) = (gateway.admit(&request)?, TopicName::parse(&path.topic)?);
     pass.grants.check(Action::Consume, name.namespace())?;
-    let time_ms = gateway.service.config().clock.now_ms();
-    let mut topic = gateway.service.topic_figures(name).await?;
-    let mut holds = first(topic.holds.split_off(0), MAX_HOLDS, |hold| Reverse(hold.held_bytes));
-    holds.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    Ok(HttpResponse::Ok().json(TopicStats { time_ms, topic, holds }))
+    match gateway.service.topic_stats(name).await {
+        Err(error) if error.kind() == ErrorKind::Moved => {
+            let session = gateway.sessions.enter(bearer_token(&request)).await?;
+            session.client.admin().topic_stats(&path.topic).await.map(Json)
+        }
+        own => own.map(Json),
+    }
 }

@@ -7,18 +7,18 @@ import { card } from "./parts.js";
 const WINDOW_MS = 60_000;
 
 /** @typedef {[time: number, value: number]} Point */
-/** @typedef {{ time_ms: number, published?: number, delivered?: number, backlog: number }} Sample */
+/** @typedef {{ time_ms: number, published?: number, delivered?: number, backlog: number, silent_nodes?: string[] }} Sample */
 
 export class History {
   /** @type {Sample[]} */
   #samples = [];
 
   /** @param {Sample} sample */
-  add({ time_ms, published, delivered, backlog }) {
+  add({ time_ms, published, delivered, backlog, silent_nodes }) {
     const kept = this.#samples.filter(
       (old) => old.time_ms < time_ms && time_ms - old.time_ms < 2 * WINDOW_MS,
     );
-    this.#samples = [...kept, { time_ms, published, delivered, backlog }];
+    this.#samples = [...kept, { time_ms, published, delivered, backlog, silent_nodes }];
   }
 
   rates() {
@@ -39,11 +39,13 @@ export class History {
    * @returns {Point[]}
    */
   #rate(counter) {
-    return this.#samples.slice(1).map((sample, index) => {
+    return this.#samples.slice(1).flatMap((sample, index) => {
       const before = this.#samples[index] ?? sample;
+      // The counts of a node that answers again would look like a burst.
+      if (String(before.silent_nodes) !== String(sample.silent_nodes)) return [];
       // A restart or a deleted topic makes a count fall.
       const growth = Math.max(0, (sample[counter] ?? 0) - (before[counter] ?? 0));
-      return [sample.time_ms, (growth * 1000) / (sample.time_ms - before.time_ms)];
+      return [[sample.time_ms, (growth * 1000) / (sample.time_ms - before.time_ms)]];
     });
   }
 }

@@ -14,8 +14,8 @@ pub fn mount(app: &mut ServiceConfig) {
         "image/svg+xml": "icon.svg";
         "text/css; charset=utf-8": "style.css";
         "text/javascript; charset=utf-8":
-            "api.js", "app.js", "chart.js", "dom.js", "format.js", "layout.js", "messages.js",
-            "overview.js", "parts.js", "subscription.js", "topic.js";
+            "api.js", "app.js", "chart.js", "cluster.js", "dom.js", "format.js", "layout.js",
+            "messages.js", "overview.js", "parts.js", "subscription.js", "topic.js";
     };
     let page = ("/", "text/html; charset=utf-8", include_str!("index.html"));
     for (path, kind, text) in files.into_iter().chain([page]) {

@@ -2,6 +2,7 @@
 
 import { get, pathOf } from "./api.js";
 import { History } from "./chart.js";
+import { clusterCards, loadCluster } from "./cluster.js";
 import { h } from "./dom.js";
 import { age, brief, count, shortName, size, visible } from "./format.js";
 import { badge, button, card, empty, table, tiles } from "./parts.js";
@@ -13,13 +14,21 @@ const ORDERS = { backlog: "Backlog", recent: "Recent", stored: "Stored", name: "
 const history = new History();
 const query = { search: "", order: "backlog", count: String(ROWS) };
 
-/** @param {Health} health */
-function troubles({ status, regions }) {
-  if (status === "ok") return [];
-  if (!regions) return ["A region has failed, or its disk is full."];
+/**
+ * @param {Health} health
+ * @param {Region[] | undefined} regions
+ */
+function troubles({ status }, regions) {
+  if (!regions) return status === "degraded" ? ["A region has failed, or its disk is full."] : [];
   return regions
     .filter((region) => region.fault || region.disk_full)
     .map(({ name, fault }) => `Region ${name}: ${fault ?? "its disk is full"}.`);
+}
+
+/** @param {Stats} stats */
+function omission({ silent_nodes = [] }) {
+  if (silent_nodes.length === 0) return "Some topics did not answer in time, and are left out.";
+  return `No answer came from ${visible(silent_nodes.join(", "))}, whose topics are left out.`;
 }
 
 /**
@@ -33,17 +42,20 @@ export function overview(shell) {
   let earlier;
   /** @type {Health | undefined} */
   let health;
+  /** @type {Cluster | null} */
+  let cluster = null;
 
   async function refresh() {
     const asked = new URLSearchParams(query).toString();
     /** @type {[Stats, Health]} */
     const [next, probed] = await Promise.all([get(`stats?${asked}`), get("../healthz")]);
+    const listed = next.silent_nodes ? await loadCluster() : null;
     if (asked !== new URLSearchParams(query).toString()) return;
     if (!stats || next.time_ms - stats.time_ms > 500) {
       earlier = stats;
       history.add(next);
     }
-    [stats, health] = [next, probed];
+    [stats, health, cluster] = [next, probed, listed];
   }
 
   /** @param {Partial<typeof query>} change */
@@ -105,9 +117,10 @@ export function overview(shell) {
       h(
         "div.stack",
         {},
-        troubles(health).map((text) => h("p.notice.bad", {}, visible(text))),
-        !stats.complete &&
-          h("p.notice.warn", {}, "Some topics did not answer in time, and are left out."),
+        troubles(health, cluster?.regions ?? health.regions).map((text) =>
+          h("p.notice.bad", {}, visible(text)),
+        ),
+        !stats.complete && h("p.notice.warn", {}, omission(stats)),
       ),
       tiles([
         ["Topics", count(stats.topics)],
@@ -118,6 +131,7 @@ export function overview(shell) {
       ]),
       h("div.pair", {}, history.rates(), history.backlog()),
       card("Topics", tools(), topics(stats)),
+      cluster && clusterCards(cluster, stats.silent_nodes ?? []),
     ];
   }
 

@@ -81,6 +81,7 @@ export function topicPage(shell, name) {
     const [topic, stats] = loaded;
     const stored = `${counted(topic.messages, "message")} in ${size(stats.stored_bytes)}`;
     return [
+      topic.node && h("p.note", {}, `Served by the node ${visible(topic.node)}`),
       h("div.pair", {}, history.rates(), history.backlog()),
       card("Subscriptions and holds", keepers(topic), subscriptions(stats)),
       card("Layout", h("span.note", {}, stored), layout(topic.segments)),

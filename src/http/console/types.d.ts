@@ -29,6 +29,8 @@ interface Stats extends Flow {
   subscriptions: number;
   members: number;
   complete: boolean;
+  /** Only in a cluster. */
+  silent_nodes?: string[];
   matching: number;
   top: TopicFigures[];
 }
@@ -67,6 +69,7 @@ interface Segment {
 }
 
 interface Topic {
+  node?: string;
   attributes: Record<string, string>;
   properties: Record<string, string>;
   messages: number;
@@ -112,6 +115,25 @@ interface Messages {
 }
 
 interface Health {
-  status: "ok" | "degraded";
-  regions?: { name: string; fault: string | null; disk_full: boolean }[];
+  status: "ok" | "degraded" | "stopping";
+  regions?: Region[];
+}
+
+interface Region {
+  name: string;
+  node?: string;
+  topics: number;
+  fault: string | null;
+  disk_full: boolean;
+}
+
+interface ClusterNode {
+  name: string;
+  http_url: string | null;
+  fault: string | null;
+}
+
+interface Cluster {
+  nodes: ClusterNode[];
+  regions: Region[];
 }

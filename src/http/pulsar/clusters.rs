@@ -30,9 +30,12 @@ async fn broker_ready(gateway: Data<Gateway>, request: HttpRequest) -> Answer<&'
 }
 
 async fn check(gateway: &Gateway, request: &HttpRequest) -> Answer<&'static str> {
-    match health::health(gateway, request).await?.failed_regions {
-        0 => Ok("ok"),
-        _ => Err(Error::unavailable("a region has failed; see /readyz").into()),
+    match health::health(gateway, request).await?.is_ready() {
+        true => Ok("ok"),
+        false => {
+            Err(Error::unavailable("a region has failed, or the node is leaving; see /readyz")
+                .into())
+        }
     }
 }
 

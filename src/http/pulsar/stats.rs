@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use actix_web::get;
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{Json, Path};
 use serde::Serialize;
 
 use super::asker::{Asker, TopicPath};
 use super::refusal::Answer;
 use super::{subscriptions, topics};
-use crate::http::{Gateway, routes};
+use crate::http::routes;
 use crate::model::error::Result;
 use crate::model::grants::Action;
 use crate::model::info::{SubscriptionInfo, SubscriptionKind};
@@ -55,9 +55,9 @@ struct PartitionedStats {
 }
 
 impl TopicStats {
-    async fn of(asker: &Asker, gateway: &Gateway, topic: TopicName) -> Result<Self> {
+    async fn of(asker: &Asker, topic: TopicName) -> Result<Self> {
         let all = subscriptions::describe_all(asker, topic.as_str()).await?;
-        let flow = gateway.service.topic_figures(topic).await?.flow;
+        let flow = asker.client().admin().topic_stats(topic.as_str()).await?.topic.flow;
         Ok(Self {
             msg_in_counter: flow.published,
             bytes_in_counter: flow.published_bytes,
@@ -106,26 +106,18 @@ impl From<SubscriptionInfo> for SubscriptionStats {
 #[utoipa::path(tag = "pulsar", params(TopicPath),
     responses((status = OK, description = "The figures", body = Object)))]
 #[get("/admin/v2/persistent/{tenant}/{namespace}/{topic}/stats")]
-async fn persistent_stats(
-    asker: Asker,
-    gateway: Data<Gateway>,
-    path: Path<TopicPath>,
-) -> Answer<Json<TopicStats>> {
-    Ok(Json(TopicStats::of(&asker, &gateway, path.name()?).await?))
+async fn persistent_stats(asker: Asker, path: Path<TopicPath>) -> Answer<Json<TopicStats>> {
+    Ok(Json(TopicStats::of(&asker, path.name()?).await?))
 }
 
 /// Show a partitioned topic's figures, in all and by partition
 #[utoipa::path(tag = "pulsar", params(TopicPath),
     responses((status = OK, description = "The figures", body = Object)))]
 #[get("/admin/v2/persistent/{tenant}/{namespace}/{topic}/partitioned-stats")]
-async fn partitioned_stats(
-    asker: Asker,
-    gateway: Data<Gateway>,
-    path: Path<TopicPath>,
-) -> Answer<Json<PartitionedStats>> {
+async fn partitioned_stats(asker: Asker, path: Path<TopicPath>) -> Answer<Json<PartitionedStats>> {
     let (mut total, mut partitions) = (TopicStats::default(), BTreeMap::new());
     for name in topics::partitions(&asker, &asker.may(Action::Consume, path.name()?)?).await? {
-        let stats = TopicStats::of(&asker, &gateway, TopicName::parse(&name)?).await?;
+        let stats = TopicStats::of(&asker, TopicName::parse(&name)?).await?;
         total.add(stats.clone());
         partitions.insert(format!("persistent://{name}"), stats);
     }

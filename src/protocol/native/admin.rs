@@ -4,6 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::model::explanation::Explanation;
+use crate::model::figures::{Overview, Selection, TopicStats};
 use crate::model::ids::SegmentId;
 use crate::model::info::{NodeInfo, Properties, RegionInfo, SubscriptionInfo, TopicInfo};
 use crate::model::position::{Checkpoint, Position};
@@ -42,6 +43,8 @@ pub enum AdminRequest {
     ListRegions {},
     DropRegion { region: String },
     ListNodes {},
+    Survey(Selection),
+    MeasureTopic { topic: String },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -59,6 +62,8 @@ pub enum AdminAnswer {
     Segment(SegmentId),
     Regions(Vec<RegionInfo>),
     Nodes(Vec<NodeInfo>),
+    Overview(Overview),
+    TopicStats(TopicStats),
 }
 
 /// Attributes and properties to give a topic.

@@ -13,7 +13,7 @@ pub fn make(facts: &Facts) -> Forecast {
     };
     let cap = attributes.backlog_max_bytes;
     let cap_in_ms = facts.room_below_cap().and_then(|room| time_for(room, *bytes_per_second));
-    let disk_in_ms = time_for(disk.room, disk.bytes_per_second);
+    let disk_in_ms = disk.disk_room().and_then(|room| time_for(room, disk.bytes_per_second));
 
     let mut summary = match bytes_per_second {
         0 => "Nothing was published in the last minute.".to_owned(),
@@ -38,6 +38,7 @@ pub fn make(facts: &Facts) -> Forecast {
             " With nothing deleted, the region's {rate} a second fill the disk's {room} in {}.",
             roughly(ms)
         ),
+        None if disk.disk_room().is_none() => String::new(),
         None => format!(" The disk has room for {room}."),
     };
     Forecast {
@@ -45,7 +46,7 @@ pub fn make(facts: &Facts) -> Forecast {
         bytes_per_second: *bytes_per_second,
         cap_in_ms,
         disk_bytes_per_second: disk.bytes_per_second,
-        disk_room_bytes: disk.room,
+        disk_room_bytes: disk.disk_room(),
         disk_in_ms,
     }
 }

@@ -22,11 +22,7 @@ pub async fn lookup(link: Arc<Link>, request: wire::Lookup) {
                 quoted(request.listener_name())
             )));
         }
-        link.gateway.url_for(&topic).await.map_err(|error| match error.is_transient() {
-            // `ServiceNotReady` would make the client drop the connection, with all that is on it.
-            true => Refusal::new(ServerError::Metadata, error.to_string()),
-            false => error.into(),
-        })
+        Ok(link.gateway.url_for(&topic).await?)
     };
     let mut answer = LookupResponse { request_id: request.request_id, ..Default::default() };
     match find.await {
@@ -38,7 +34,7 @@ pub async fn lookup(link: Arc<Link>, request: wire::Lookup) {
         }
         Err(refusal) => {
             answer.set_response(LookupOutcome::Failed);
-            (answer.error, answer.message) = refusal.fields();
+            (answer.error, answer.message) = mildly(&link, refusal).fields();
         }
     }
     link.outbox.send(answer);
@@ -55,7 +51,7 @@ pub async fn partitions(link: Arc<Link>, request: wire::PartitionedMetadata) {
     };
     let (partitions, (error, message)) = match count.await {
         Ok(count) => (Some(count), (None, None)),
-        Err(refusal) => (None, refusal.fields()),
+        Err(refusal) => (None, mildly(&link, refusal).fields()),
     };
     let (request_id, failed) = (request.request_id, error.is_some());
     link.outbox.send(wire::PartitionedMetadataResponse {
@@ -65,6 +61,15 @@ pub async fn partitions(link: Arc<Link>, request: wire::PartitionedMetadata) {
         error,
         message,
     });
+}
+
+/// After `ServiceNotReady` to either of those, a client drops the connection with all that is on
+/// it. In a cluster the trouble may be another node's, or etcd's.
+fn mildly(link: &Link, refusal: Refusal) -> Refusal {
+    match refusal.code == ServerError::ServiceNotReady && link.gateway.entrance.is_node() {
+        true => Refusal { code: ServerError::Metadata, ..refusal },
+        false => refusal,
+    }
 }
 
 /// The client matches its pattern itself.

@@ -28,7 +28,7 @@ impl Gateway {
             return Ok(Box::pin(std::future::pending()));
         }
         let stopped = self.service.wait().await.layouts(topic.clone()).await?.stopped();
-        let error = Error::moved(format!("this node has stopped serving {topic}"), None);
+        let error = Error::unavailable(format!("this node has stopped serving {topic}"));
         Ok(Box::pin(stopped.map(|()| error)))
     }
 

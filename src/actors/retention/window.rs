@@ -1,5 +1,7 @@
 //! Finding places in a topic's segments: by position, by hold, and by size.
 
+use std::ops::Range;
+
 use crate::actors::topic::TopicStore;
 use crate::model::error::Result;
 use crate::model::ids::{SegmentId, Stamp};
@@ -89,8 +91,7 @@ pub async fn newest_bytes(
     // Bisect on time, until `older` cuts no more than the excess and `newer`, a millisecond on,
     // cuts more.
     let (mut older, mut newer) = (starts.clone(), ends);
-    let mut times =
-        0..segments.iter().map(|(_, extent)| extent.last_time_ms + 1).max().unwrap_or(0);
+    let mut times = times_of(store, segments).await?;
     while times.end - times.start > 1
         && older.iter().zip(&newer).filter(|(a, b)| a != b).count() > 1
     {
@@ -122,4 +123,15 @@ pub async fn newest_bytes(
         (older[index], left) = (newer[index], left - between);
     }
     Ok(older)
+}
+
+/// The times within which the batches were stored. In a bucket each step of a search is costly.
+async fn times_of(store: &TopicStore, segments: &[(SegmentId, Extent)]) -> Result<Range<u64>> {
+    let end = segments.iter().map(|(_, extent)| extent.last_time_ms + 1).max().unwrap_or(0);
+    let mut start = end;
+    for (segment, extent) in segments.iter().filter(|(_, extent)| extent.start != extent.end) {
+        let first = store.locate(*segment, Target::Offset(extent.start.offset)).await?;
+        start = start.min(first.time_ms.unwrap_or(0));
+    }
+    Ok(start..end)
 }

@@ -88,6 +88,10 @@ impl SubscriptionCall {
         }
     }
 
+    pub fn has_lost_its_client(&self) -> bool {
+        matches!(self, Self::Register(register) if *register.link.is_disconnected.borrow())
+    }
+
     pub fn refuse(self, error: Error) {
         match self {
             Self::Register(register) => register.link.end(Err(error)),

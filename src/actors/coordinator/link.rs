@@ -1,6 +1,7 @@
 //! A coordinator's way back to one registration's connection.
 
 use actix::{Addr, Recipient};
+use tokio::sync::watch;
 
 use super::Coordinator;
 use crate::actors::budget::{Budget, Outflow, Reservation};
@@ -31,6 +32,7 @@ pub struct MemberLink {
     /// How many messages a member of a queue or keyed subscription has asked for. Shared likewise.
     pub permits: Budget,
     pub outflow: Outflow,
+    pub is_disconnected: watch::Receiver<bool>,
     connection: Recipient<MemberMessage>,
     ending: Option<Result<bool>>,
 }
@@ -40,9 +42,10 @@ impl MemberLink {
         generation: Generation,
         (credit, permits): (Budget, Budget),
         outflow: Outflow,
+        is_disconnected: watch::Receiver<bool>,
         connection: Recipient<MemberMessage>,
     ) -> Self {
-        Self { generation, credit, permits, outflow, connection, ending: None }
+        Self { generation, credit, permits, outflow, is_disconnected, connection, ending: None }
     }
 
     pub fn send(&self, event: MemberEvent) {

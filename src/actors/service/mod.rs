@@ -311,7 +311,12 @@ impl Service {
         subscription: SubscriptionName,
         call: SubscriptionCall,
     ) {
-        let then = Reply::new(|topic: Result<Addr<Topic>>| match topic {
+        let is_node = !matches!(*self.ground, Ground::Disk { .. });
+        let then = Reply::new(move |topic: Result<Addr<Topic>>| match topic {
+            // While this waited for the region, its consumer may have come and gone on another node.
+            Ok(_) if is_node && call.has_lost_its_client() => {
+                call.refuse(Error::unavailable("the connection was lost"));
+            }
             Ok(topic) => topic.do_send(ToSubscription(subscription, call)),
             Err(error) => call.refuse(error),
         });

@@ -162,7 +162,8 @@ impl Connection {
 
         let (credit, outflow) =
             ((consumer.credit.clone(), consumer.permits.clone()), self.outflow.clone());
-        let link = MemberLink::new(generation, credit, outflow, ctx.address().recipient());
+        let (is_gone, connection) = (self.is_disconnected.subscribe(), ctx.address().recipient());
+        let link = MemberLink::new(generation, credit, outflow, is_gone, connection);
         let register = Register { applicant: consumer.applicant.clone(), start, link };
         let call = SubscriptionCall::Register(register.into());
         self.service.to_subscription((topic, create_topic), consumer.subscription.clone(), call);

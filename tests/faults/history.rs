@@ -171,6 +171,11 @@ impl History {
         self.record(Event::Note(text.into()));
     }
 
+    #[allow(dead_code, reason = "tests/cluster uses it")]
+    pub fn inspect<T>(&self, look: impl FnOnce(&[(Duration, Event)]) -> T) -> T {
+        look(&self.events.borrow())
+    }
+
     pub fn take(&self) -> Vec<(Duration, Event)> {
         self.events.take()
     }

@@ -50,7 +50,7 @@ impl Puppet {
         let (mut input, mut output) =
             (process.stdin.take().unwrap(), process.stdout.take().unwrap());
         // One empty line says that everything is open.
-        output.read_u8().await.expect("the Python client starts");
+        assert_eq!(output.read_u8().await.ok(), Some(b'\n'), "the Python client did not start");
 
         let (orders, mut queued) = unbounded_channel::<Value>();
         tokio::spawn(async move {

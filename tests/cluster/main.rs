@@ -5,9 +5,11 @@
 mod failover;
 mod fencing;
 mod harness;
+mod http;
 mod import;
 mod measure;
 mod outages;
+mod pulsar;
 mod rounds;
 mod security;
 mod serving;

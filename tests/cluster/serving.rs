@@ -11,14 +11,14 @@ use crate::puppet::{Puppet, Report};
 const PUBLIC: &str = "public/default/";
 
 /// Its lease is so long that a busy machine moves no region.
-async fn steady() -> Cluster {
+pub async fn steady() -> Cluster {
     let cluster = Cluster::prepare().await;
     cluster.set("lease", "10m");
     cluster.boot_three().await;
     cluster
 }
 
-fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a str> {
+pub fn column<'a>(rows: &'a Value, field: &str) -> Vec<&'a str> {
     rows.as_array().unwrap().iter().map(|row| row[field].as_str().unwrap()).collect()
 }
 

@@ -53,6 +53,23 @@ impl Recent {
         )
     }
 
+    /// The first batch from the offset `start` on that is not `is_before`, if it is here and no
+    /// batch that is missing here could come before it.
+    #[cfg(feature = "cluster")]
+    pub fn find(
+        &self,
+        segment: SegmentKey,
+        start: u64,
+        is_before: impl Fn(&StoredBatch) -> bool,
+    ) -> Option<&StoredBatch> {
+        let batches = self.segments.get(&segment)?;
+        let index =
+            batches.partition_point(|stored| stored.end_offset() <= start || is_before(stored));
+        let passed =
+            index.checked_sub(1).map_or(start, |last| batches[last].end_offset().max(start));
+        batches.get(index).filter(|found| found.start.offset <= passed)
+    }
+
     pub fn clear(&mut self) {
         *self = Self::new(self.capacity);
     }

@@ -50,9 +50,11 @@ pub fn locate(shared: &Arc<Shared>, key: SegmentKey, target: Target) -> Answer<L
         if extent.start.offset == extent.end.offset || last.is_before(target) {
             return Some(Located { start: extent.end, time_ms: None });
         }
-        let Target::Offset(offset) = target else { return None };
-        let offsets = offset.max(extent.start.offset)..extent.end.offset;
-        let found = shared.recent.lock().read(key, offsets, 0).pop()?;
+        // All that ends by an offset is before it, whether or not it is in memory.
+        let least = if let Target::Offset(offset) = target { offset } else { 0 };
+        let is_before = |stored: &StoredBatch| Entry::of(stored).is_before(target);
+        let recent = shared.recent.lock();
+        let found = recent.find(key, least.max(extent.start.offset), is_before)?;
         Some(Located { start: found.start, time_ms: Some(found.time_ms) })
     };
     look_up(shared, key, from_memory, move |shared, segment| async move {

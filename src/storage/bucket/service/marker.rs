@@ -112,9 +112,12 @@ pub async fn create<T: Copy + Serialize + DeserializeOwned>(
     path: &Path,
     marker: &T,
 ) -> Result<T, BucketError> {
-    if write(gate, path, *marker, PutMode::Create).await? {
-        return Ok(*marker);
-    }
-    let standing = read(gate, path).await?.map(|(marker, _)| marker);
-    standing.ok_or_else(|| BucketError::Refused(format!("{path} was removed while it was made")))
+    let failure = match write(gate, path, *marker, PutMode::Create).await {
+        Ok(true) => return Ok(*marker),
+        Ok(false) => BucketError::Refused(format!("{path} was removed while it was made")),
+        // SeaweedFS can keep the loser of a race waiting for longer than a request may take.
+        Err(error @ BucketError::Unreachable(_)) => error,
+        Err(error) => return Err(error),
+    };
+    read(gate, path).await?.map(|(marker, _)| marker).ok_or(failure)
 }

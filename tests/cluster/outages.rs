@@ -1,10 +1,10 @@
 //! While etcd or the object store is away.
 
-use braidmq::{Error, Message, TopicSettings};
+use braidmq::{Client, Error, Message, TopicSettings};
 use tokio::time::{sleep, timeout};
 
 use crate::cli::numbers;
-use crate::harness::{Cluster, LEASE, finish, insist, publish, read, receive, scenario};
+use crate::harness::{Cluster, LEASE, Node, finish, insist, publish, read, receive, scenario};
 
 #[test]
 fn without_etcd_topics_are_served_and_none_is_created() {
@@ -59,18 +59,42 @@ fn without_the_object_store_nothing_is_confirmed_or_delivered_and_nothing_is_los
     });
 }
 
+/// Takes the object store from the owner of `orders`, while a topic beside that waits for a commit.
+async fn cut_off_owner(cluster: &Cluster) -> (&Node, Client) {
+    for topic in ["orders", "trimmed"] {
+        cluster.create(topic, "auto-1", TopicSettings::new()).await;
+    }
+    let owner = cluster.owner("orders").await;
+    let client = cluster.client_of(owner).await;
+    for topic in ["orders", "trimmed"] {
+        publish(&client, topic, 0..10).await;
+    }
+    owner.to_store.refuse();
+    assert!(timeout(LEASE / 4, client.admin().trim_topic("trimmed")).await.is_err());
+    (owner, client)
+}
+
 #[test]
 fn a_node_that_alone_has_lost_the_object_store_gives_up_its_regions() {
     scenario(async {
         let cluster = Cluster::start().await;
-        cluster.create("orders", "auto-1", TopicSettings::new()).await;
-        let owner = cluster.owner("orders").await;
-        let client = cluster.client_of(owner).await;
-        publish(&client, "orders", 0..10).await;
-        owner.to_store.refuse();
+        let (owner, client) = cut_off_owner(&cluster).await;
         publish(&client, "orders", 10..20).await;
         owner.to_store.mend();
         cluster.balanced().await;
+        assert_eq!(read(&client, "orders").await, numbers(0..20));
+    });
+}
+
+#[test]
+fn a_node_that_has_lost_the_object_store_still_stops_and_hands_over() {
+    scenario(async {
+        let cluster = Cluster::prepare().await;
+        cluster.set("lease", "10m");
+        cluster.boot_three().await;
+        let (owner, client) = cut_off_owner(&cluster).await;
+        owner.stop().await;
+        publish(&client, "orders", 10..20).await;
         assert_eq!(read(&client, "orders").await, numbers(0..20));
     });
 }

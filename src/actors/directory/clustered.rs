@@ -3,11 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix::{ActorFutureExt, Addr, AsyncContext, Context, Handler, WrapFuture};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::topics::CreateTopic;
 use super::{Directory, NamespaceEvent, NamespaceMessage};
@@ -19,6 +20,9 @@ use crate::model::attributes::names_region;
 use crate::model::error::{Error, Result};
 use crate::model::names::{RegionName, TopicName};
 use crate::model::namespaces::group_not_found;
+
+/// A topic may be waiting for a commit to a bucket that is away, which only closing the store ends.
+const LONGEST_STOP: Duration = Duration::from_secs(2);
 
 struct Serve(Tenure);
 struct Release(RegionName);
@@ -218,7 +222,7 @@ impl Handler<Call<Release>> for Directory {
         let stopping: Vec<_> = live.iter().map(|topic| ask(&topic.address, Stop)).collect();
         let Some(entry) = self.regions.remove(&region) else { return reply.send(Ok(())) };
         self.env.spawn(async move {
-            futures_util::future::join_all(stopping).await;
+            let _ = timeout(LONGEST_STOP, futures_util::future::join_all(stopping)).await;
             entry.address.do_send(Call(Stop, reply));
         });
     }

@@ -81,7 +81,8 @@ fn requests() {
         let per_gigabyte = 1e9 / (rounds * round) as f64;
         heading(&[&["Three nodes, six regions"][..], &KINDS, &["MB sent"]].concat());
 
-        sleep(Duration::from_secs(2)).await;
+        // A region tidies up soon after it is opened.
+        sleep(idle).await;
         take();
         sleep(idle).await;
         take().print(&format!("An idle hour, from {idle:?}"), 3_600.0 / idle.as_secs_f64());

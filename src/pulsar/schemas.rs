@@ -91,6 +91,7 @@ pub async fn for_producer(
     let Some(schema) = schema.filter(|schema| is_real(schema)) else { return Ok(Bytes::new()) };
     let home = catalog::schema_home(&link.client, topic.as_str()).await?;
     // Another producer, perhaps on another node, may take the next version first.
+    let mut taken = None;
     loop {
         let versions = versions(link, &home).await?;
         if let Some(version) = versions.iter().position(|known| is_same(known, schema)) {
@@ -99,6 +100,9 @@ pub async fn for_producer(
         can_read(schema, schema).map_err(incompatible)?;
         Strategy::of(link, &home).await?.check(schema, &versions).map_err(incompatible)?;
         let name = format!("{NOTE_PREFIX}{:05}", versions.len());
+        if taken.replace(versions.len()) == Some(versions.len()) {
+            return Err(Refusal::not_allowed(format!("the note {name} is out of its place")));
+        }
         let note = schema.encode_to_vec().into();
         if link.client.admin().replace_note((&home, &name), Bytes::new(), note).await? {
             return Ok(version_bytes(versions.len()));

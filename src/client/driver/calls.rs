@@ -70,8 +70,11 @@ impl Calls {
         }
     }
 
-    /// It changed nothing, so any call can go again.
+    /// It changed nothing, so any call can go again, unless it was for that node alone.
     pub fn moved(&mut self, mut call: Call, error: &Error, links: &mut Links) {
+        if call.route.fixed_node().is_some() {
+            return call.answer(Err(error.clone()));
+        }
         if let Some((topic, node)) = call.topic_read().zip(error.node()) {
             if self.read_at.len() >= MOST_TOPICS_REMEMBERED {
                 self.read_at.clear();

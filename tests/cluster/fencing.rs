@@ -3,17 +3,19 @@
 //! It may confirm only what its successor has. So each test publishes through both, and then looks
 //! for every receipt in the log of the successor alone.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use braidmq::{Message, Producer, Receipt, TopicSettings};
+use braidmq::{Message, Producer, TopicSettings};
+use futures_util::FutureExt;
 use tokio::time::sleep;
 
 use crate::harness::{Cluster, Node, eventually, insist, scenario, text};
 
-/// Its clients are so patient that they stay with the old owner.
 async fn start() -> Cluster {
     let cluster = Cluster::prepare().await;
     cluster.hurry();
+    // The old owner must keep its connections.
     cluster.set("keep-alive", "10m");
     cluster.boot_three().await;
     cluster.create("orders", "auto-1", TopicSettings::new()).await;
@@ -25,26 +27,34 @@ async fn producer(cluster: &Cluster, node: &Node) -> Producer {
     insist(async || client.producer("orders").await).await
 }
 
-async fn send(producer: &Producer, value: impl ToString) -> (String, Receipt) {
-    (value.to_string(), producer.send(Message::new(value.to_string())).await.unwrap())
+/// A value, and its id. The receipt of a retry may not say where the original is.
+type Confirmed = (String, Option<String>);
+
+async fn send(producer: &Producer, value: impl ToString) -> Confirmed {
+    let receipt = producer.send(Message::new(value.to_string())).await.unwrap();
+    (value.to_string(), receipt.id().map(|id| id.to_string()))
 }
 
-async fn assert_log_is(cluster: &Cluster, old: &Node, confirmed: Vec<(String, Receipt)>) {
+/// `None` for a failure that leaves it open whether the value is stored.
+async fn post(cluster: &Cluster, node: &Node, value: &str) -> Option<Confirmed> {
+    let (status, answer) = cluster.http(node, "POST /v1/topics/orders/messages", value).await;
+    assert!(matches!(status, 200 | 503 | 504), "{status} {answer}");
+    (status == 200).then(|| (value.into(), answer["id"].as_str().map(Into::into)))
+}
+
+async fn assert_log_has(cluster: &Cluster, old: &Node, confirmed: Vec<Confirmed>) {
     old.kill();
     cluster.balanced().await;
-    let (mut reader, mut log) =
-        (cluster.client().await.reader("orders").await.unwrap(), Vec::new());
+    let mut reader = cluster.client().await.reader("orders").await.unwrap();
+    let mut log = BTreeMap::new();
     while let Some(message) = reader.receive().await.unwrap() {
-        log.push((text(&message).to_owned(), message.id()));
+        let earlier = log.insert(text(&message).to_owned(), message.id().to_string());
+        assert_eq!(earlier, None, "{:?} is stored twice", text(&message));
     }
-    for (value, receipt) in &confirmed {
-        // The receipt of a retry may not say where its original is.
-        let is_it = |(stored, id): &(String, _)| {
-            stored == value && receipt.id().is_none_or(|own| own == *id)
-        };
-        assert!(log.iter().any(is_it), "{value:?} was confirmed at {:?}: {log:?}", receipt.id());
+    for (value, id) in confirmed {
+        let is_there = log.get(&value).is_some_and(|at| id.as_ref().is_none_or(|id| id == at));
+        assert!(is_there, "{value:?} was confirmed at {id:?}: {log:?}");
     }
-    assert_eq!(log.len(), confirmed.len(), "{log:?}");
 }
 
 #[test]
@@ -53,26 +63,32 @@ fn a_paused_owner_confirms_nothing_that_its_successor_lacks() {
         let cluster = start().await;
         let old = cluster.owner("orders").await;
         let stale = producer(&cluster, old).await;
-        let mut confirmed = vec![send(&stale, "before").await];
+        let before = send(&stale, "before").await;
 
         // One put is on its way when it pauses, and arrives after the takeover.
         old.to_store.freeze();
-        let on_its_way = stale.enqueue(Message::new("on its way")).await.unwrap();
-        sleep(Duration::from_millis(300)).await;
-        old.freeze();
-        let unread = stale.enqueue(Message::new("in its socket")).await.unwrap();
-        cluster.taken_from(old).await;
-        confirmed.push(send(&producer(&cluster, cluster.other_than(old)).await, "new").await);
-
-        // With no word from etcd, only the store can stop it.
-        old.to_etcd.freeze();
-        old.to_store.mend();
-        old.thaw();
-        sleep(Duration::from_secs(1)).await;
-        old.to_etcd.mend();
-        confirmed.push(("on its way".into(), on_its_way.await.unwrap()));
-        confirmed.push(("in its socket".into(), unread.await.unwrap()));
-        assert_log_is(&cluster, old, confirmed).await;
+        let takeover = async {
+            sleep(Duration::from_millis(500)).await;
+            old.freeze();
+            let thawing = async {
+                cluster.taken_from(old).await;
+                let new = send(&producer(&cluster, cluster.other_than(old)).await, "new").await;
+                // With no word from etcd, only the store can stop it.
+                old.to_etcd.freeze();
+                old.to_store.mend();
+                old.thaw();
+                sleep(Duration::from_secs(1)).await;
+                old.to_etcd.mend();
+                new
+            };
+            tokio::join!(thawing, post(&cluster, old, "in its socket"))
+        };
+        // A native client leaves a silent node. Over HTTP, its answer is still heard.
+        let behind = sleep(Duration::from_millis(400)).then(|()| send(&stale, "sent"));
+        let (posted, sent, (new, unread)) =
+            tokio::join!(post(&cluster, old, "posted"), behind, takeover);
+        let confirmed = [before, sent, new].into_iter().chain(posted).chain(unread).collect();
+        assert_log_has(&cluster, old, confirmed).await;
     });
 }
 
@@ -115,6 +131,6 @@ fn an_owner_that_is_cut_off_from_etcd_alone_confirms_nothing_that_its_successor_
         eventually("it is back", async || admin.nodes().await.is_ok_and(|all| all.len() == 3))
             .await;
         cluster.balanced().await;
-        assert_log_is(&cluster, old, confirmed).await;
+        assert_log_has(&cluster, old, confirmed).await;
     });
 }

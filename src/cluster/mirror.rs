@@ -8,7 +8,8 @@ use etcd_client::{Event, EventType};
 
 use super::Cluster;
 use super::chart::{Chart, Copied};
-use super::etcd::{self, Keys, PATIENCE, decode};
+use super::etcd::{Keys, PATIENCE, decode};
+use super::members::explain;
 use super::records::{CLUSTER, TOPICS};
 use crate::model::error::{Error, Result};
 use crate::protocol::native::Nodes;
@@ -58,7 +59,7 @@ impl Cluster {
     pub(super) async fn mirror(self: Arc<Self>) {
         loop {
             let Err(error) = self.follow().await;
-            tracing::warn!(%error, "lost etcd; regions stay where they are until it is back");
+            tracing::warn!(%error, "lost the watch on etcd; regions stay where they are meanwhile");
             let mut last = error;
             loop {
                 tokio::time::sleep(RETRY_AFTER).await;
@@ -76,10 +77,14 @@ impl Cluster {
 
     async fn follow(&self) -> Result<Infallible> {
         let revision = self.chart.borrow().etcd.revision;
-        let mut changes = self.etcd.watch(revision).await?;
+        let (mut changes, given_up) = self.etcd.watch(revision).await?;
+        let mut given_up = std::pin::pin!(given_up);
         loop {
             let ended = || Error::unavailable("etcd ended the watch");
-            let response = changes.message().await.map_err(etcd::explain)?.ok_or_else(ended)?;
+            let response = tokio::select! {
+                response = changes.message() => response.map_err(explain)?.ok_or_else(ended)?,
+                error = &mut given_up => return Err(error),
+            };
             let events = response.events();
             let keys = || events.iter().filter_map(Event::kv).map(|entry| self.etcd.key(entry));
             if response.canceled() || keys().any(|key| key == CLUSTER) {
@@ -104,6 +109,7 @@ impl Cluster {
             let urls = nodes.values().map(|node| &node.url);
             let is_changed = !urls.clone().eq(told.urls.iter().map(|url| &**url));
             if is_changed {
+                tracing::info!(nodes = ?nodes.keys(), "the cluster's nodes have changed");
                 *told =
                     Nodes { revision: *revision, urls: urls.cloned().map(Into::into).collect() };
             }

@@ -11,6 +11,7 @@ mod groups;
 mod loading;
 #[cfg(feature = "pulsar")]
 mod lookup;
+mod members;
 mod mirror;
 mod presence;
 mod records;
@@ -117,6 +118,7 @@ impl Cluster {
                     try_join_all(names.iter().map(|name| cluster.add_region(name))).await?;
                 }
                 cluster.register().await?;
+                tracing::info!(advertised = cluster.own.url, "joined the cluster");
                 cluster.catch_up(Keys::Under(NODES)).await?;
                 Ok(cluster)
             })

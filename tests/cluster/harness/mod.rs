@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 pub use self::bucket::Bucket;
 pub use self::etcd::Etcd;
-pub use self::link::tap;
+pub use self::link::{Link, tap};
 pub use self::node::Node;
 pub use self::using::{finish, insist, publish, read, receive, text};
 use crate::running::{binary, on_one_thread};

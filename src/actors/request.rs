@@ -110,7 +110,9 @@ where
 }
 
 pub fn stopped() -> Error {
-    Error::unavailable("the server is stopping, or the topic was deleted or is being recovered")
+    Error::unavailable(
+        "the server is stopping, or the topic is moving, is being recovered or was deleted",
+    )
 }
 
 /// Declares what answers each request.

@@ -1,7 +1,7 @@
 //! A node's settings.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -71,6 +71,10 @@ impl ClusterConfig {
                 self.etcd_cert.is_some() == self.etcd_key.is_some(),
                 "set both etcd-cert and etcd-key",
             ),
+            (
+                !self.etcd.iter().any(|url| url.contains('@')),
+                "an etcd URL takes no user or password; set etcd-user and etcd-password",
+            ),
             (lease.contains(&self.lease), "the lease must be from 2 seconds to an hour"),
             ((1..=MAX_REGIONS).contains(&self.regions), "regions must be from 1 to 1024"),
         ];
@@ -90,17 +94,24 @@ impl ClusterConfig {
                 ))),
             };
         };
-        if let Ok(ip) = advertised.trim_matches(['[', ']']).parse() {
-            return Ok(SocketAddr::new(ip, listener.port()).to_string());
-        }
-        let (host, port) = advertised.rsplit_once(':').unwrap_or((advertised, ""));
+        let (host, port) = match advertised.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(_) => (advertised, ""),
+            Err(_) => advertised.rsplit_once(':').unwrap_or((advertised, "")),
+        };
         let port = if port.is_empty() { Some(listener.port()) } else { port.parse().ok() };
+        let port = port
+            .filter(|port| *port > 0)
+            .map(|port| if is_native { port } else { listener.port() });
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-        let is_host = advertised.parse::<SocketAddr>().is_ok() || host.chars().all(is_name);
-        match port.filter(|_| is_host && !host.is_empty()) {
-            Some(port) => Ok(format!("{host}:{}", if is_native { port } else { listener.port() })),
-            None => Err(Error::invalid(format!(
-                "advertise must be HOST or HOST:PORT, not {advertised:?}"
+        match (host.trim_matches(['[', ']']).parse::<IpAddr>(), port) {
+            (Ok(ip), Some(port)) if !ip.is_unspecified() => {
+                Ok(SocketAddr::new(ip, port).to_string())
+            }
+            (Err(_), Some(port)) if !host.is_empty() && host.chars().all(is_name) => {
+                Ok(format!("{host}:{port}"))
+            }
+            _ => Err(Error::invalid(format!(
+                "advertise must be a HOST or HOST:PORT that others can dial, not {advertised:?}"
             ))),
         }
     }
@@ -157,7 +168,7 @@ mod tests {
             assert_eq!(authority(advertise, "10.0.0.1:7", is_native).unwrap(), expected);
         }
         assert!(authority(None, "0.0.0.0:7", true).unwrap_err().contains("set advertise"));
-        for bad in ["", "braid://mq", "mq:port", "a,b", "mq/x:1"] {
+        for bad in ["", "braid://mq", "mq:port", "a,b", "mq/x:1", "0.0.0.0", "mq:0"] {
             assert!(authority(Some(bad), "0.0.0.0:7", true).unwrap_err().contains("HOST:PORT"));
         }
     }

@@ -62,9 +62,13 @@ impl Footing {
         let bucket = Bucket::connect(&config.bucket).await.map_err(startup)?;
         // In this order, a node that founds the cluster meanwhile cannot look like a loss of etcd.
         let regions = bucket.regions().await?;
-        let unreachable = |cause| {
-            let urls = config.etcd.join(",");
-            startup(format!("{cause}; check that etcd runs at {urls}, and lets this node in"))
+        let unreachable = |cause: Error| match cause.is_transient() {
+            true => startup(format!(
+                "{cause}; check that etcd runs at {}, with that scheme, and whether it needs \
+                 etcd-ca, etcd-cert or etcd-user",
+                config.etcd.join(",")
+            )),
+            false => cause,
         };
         let etcd = Etcd::connect(config).await.map_err(unreachable)?;
         let identity = etcd.get(CLUSTER).await.map_err(unreachable)?;

@@ -27,7 +27,7 @@ impl Cluster {
         loop {
             sleep(pulse).await;
             match self.renew(&mut granted).await {
-                Err(error) if error.kind() == ErrorKind::Replaced => return host.fail(error),
+                Err(error) if error.kind() == ErrorKind::Startup => return host.fail(error),
                 Err(error) => tracing::debug!(%error, "cannot renew the lease"),
                 Ok(()) => *self.renewed_at.lock() = Instant::now(),
             }
@@ -99,7 +99,7 @@ impl Cluster {
                 Ok(())
             }
             Some(_) => Err(Error::new(
-                ErrorKind::Replaced,
+                ErrorKind::Startup,
                 format!(
                     "another node has joined as {}; give each node an address of its own to \
                      advertise",

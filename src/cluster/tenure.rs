@@ -79,6 +79,9 @@ impl Tenure {
 
     /// Tells the cluster that its topics are served, or why not.
     pub fn report(&self, fault: Option<&Error>) {
+        if fault.is_none() {
+            tracing::info!(region = %self.region, "opened a region");
+        }
         self.cluster.change(|chart| {
             let held = chart.held.get_mut(&self.region);
             if let Some(held) = held.filter(|held| held.status != Status::Closing) {

@@ -191,12 +191,14 @@ impl Links {
         let node = self.by_node.iter().find(|(_, known)| **known == link)?.0.clone();
         let is_that_node = |greeted: Greeted| match own_url(&greeted) == Some(&node) {
             true => Ok(greeted),
-            false => Err(Error::protocol("another server answers there; check --advertise")),
+            false => Err(Error::protocol("another server answers there")),
         };
         Some(match greeted.and_then(is_that_node) {
             Ok(greeted) => self.connect(link, greeted),
             Err(cause) => {
-                let error = Error::unavailable(format!("cannot reach the node {node}: {cause}"));
+                let error = Error::unavailable(format!(
+                    "cannot reach {node}, which a node advertises: {cause}"
+                ));
                 Dialled::Failed(Some(link), error)
             }
         })

@@ -39,7 +39,6 @@ use crate::storage::{DataDir, Wal};
 pub struct Service {
     pub(super) env: Arc<Environment>,
     pub(super) directory: Addr<Directory>,
-    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
     ground: Arc<Ground>,
     survey: Arc<survey::Kept>,
 }

@@ -57,7 +57,9 @@ fn small_commits_take_one_put_and_leave_a_short_log_and_quick_searches() {
     let mut region = site.start();
     site.link.take_tally();
     (0..100).for_each(|_| region.append(1, 4_000));
-    assert_eq!(site.link.take_tally().total(), 100);
+    // SlateDB first looks at its manifest just after the opening, with two reads.
+    let tally = site.link.take_tally();
+    assert!(tally.requests["put"] == 100 && tally.total() <= 102, "{tally:?}");
     (0..2_500).for_each(|_| region.append(1, 4_000));
     site.wait_until("tables are merged", || !region.store.shared.database.needs_compaction());
     site.wait_until("the log is short", || {

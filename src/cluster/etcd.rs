@@ -1,16 +1,18 @@
 //! Calls to etcd, each with a time limit, on keys under the cluster's prefix.
 
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use etcd_client::{
     Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, PutOptions, Txn, TxnOp,
-    WatchOptions, WatchStream,
+    TxnOpResponse, WatchOptions, WatchStream,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::ClusterConfig;
 use super::members::Members;
+use super::records::RESENT;
 use crate::model::error::{Error, ErrorKind, Result};
 
 pub const PATIENCE: Duration = Duration::from_secs(2);
@@ -45,6 +47,8 @@ pub enum Edit {
 pub struct Etcd {
     members: Members,
     prefix: String,
+    /// When [`RESENT`] was written, as last heard.
+    resent_at: AtomicI64,
 }
 
 pub fn encode(record: &impl Serialize) -> Vec<u8> {
@@ -65,7 +69,7 @@ impl Etcd {
         members.call(3 * PATIENCE, |_| async { Ok(()) }).await?;
         // The `#` keeps one cluster's keys from lying under another's, as /mq/topics would under /mq.
         let prefix = format!("{}#/", config.etcd_prefix.trim().trim_end_matches('/'));
-        Ok(Self { members, prefix })
+        Ok(Self { members, prefix, resent_at: AtomicI64::new(0) })
     }
 
     /// An entry's key without the prefix.
@@ -115,14 +119,45 @@ impl Etcd {
                 TxnOp::delete(self.full(&key), Some(DeleteOptions::new().with_prefix()))
             }
         };
-        let transaction = Txn::new()
-            .when(guards.iter().map(compare).collect::<Vec<_>>())
-            .and_then(edits.into_iter().map(operation).collect::<Vec<_>>());
-        let commit = |mut client: Client| {
-            let transaction = transaction.clone();
-            async move { client.txn(transaction).await }
+        let conditions = &guards.iter().map(compare).collect::<Vec<_>>();
+        let operations = &edits.into_iter().map(operation).collect::<Vec<_>>();
+        let was_sent = &AtomicBool::new(false);
+        let attempt = |mut client: Client| async move {
+            if was_sent.swap(true, Relaxed) {
+                client.put(self.full(RESENT), "", None).await?;
+            }
+            self.commit(client, conditions, operations).await
         };
-        Ok(self.members.call(PATIENCE, commit).await?.succeeded())
+        self.members.call(PATIENCE, attempt).await
+    }
+
+    /// A frozen member carries a transaction out when it wakes, perhaps after the edits of its
+    /// second copy were undone on purpose. So each holds only until [`RESENT`] is next written.
+    async fn commit(
+        &self,
+        mut client: Client,
+        conditions: &[Compare],
+        operations: &[TxnOp],
+    ) -> Result<bool, etcd_client::Error> {
+        loop {
+            let known = self.resent_at.load(Relaxed);
+            let is_fresh = Compare::mod_revision(self.full(RESENT), CompareOp::Equal, known);
+            let transaction = Txn::new()
+                .when([conditions, &[is_fresh]].concat())
+                .and_then(operations)
+                .or_else([TxnOp::get(self.full(RESENT), None)]);
+            let answer = client.txn(transaction).await?;
+            let written = match answer.op_responses().first() {
+                Some(TxnOpResponse::Get(found)) => {
+                    found.kvs().first().map_or(0, KeyValue::mod_revision)
+                }
+                _ => known,
+            };
+            if written == known {
+                return Ok(answer.succeeded());
+            }
+            self.resent_at.store(written, Relaxed);
+        }
     }
 
     /// Every change after `revision`, and when to stop waiting for the next. A member that has

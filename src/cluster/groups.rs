@@ -52,17 +52,23 @@ impl Cluster {
         Ok(())
     }
 
-    pub async fn end_group(&self, group: &GroupName) -> Result<()> {
+    /// Returns whether it existed. A deletion that comes late spares a new group of its name.
+    pub async fn end_group(&self, group: &GroupName) -> Result<bool> {
         let key = records::group(group);
-        self.edit(&[], vec![Edit::Delete(key.clone())], &key).await
+        self.catch_up(Keys::One(&key)).await?;
+        let written = self.chart.borrow().etcd.written(&key);
+        let guards = [Guard::Revision(&key, written)];
+        let edited = self.edit(&guards, vec![Edit::Delete(key.clone())], &key).await;
+        if self.groups().contains_key(group) {
+            edited?;
+        }
+        Ok(written != 0)
     }
 
     /// Ends the group, and then its subscription on each topic, wherever that is.
     pub async fn delete_group(&self, group: GroupName) -> Result<()> {
         let (namespace, subscription) = &group;
-        self.catch_up(Keys::One(&records::group(&group))).await?;
-        let existed = self.groups().contains_key(&group);
-        self.end_group(&group).await?;
+        let existed = self.end_group(&group).await?;
         self.catch_up(Keys::Under(&format!("{TOPICS}{namespace}/"))).await?;
         let topics: Vec<_> = {
             let topics = &self.chart.borrow().etcd.topics;

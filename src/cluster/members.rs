@@ -6,8 +6,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
+use tonic::Code;
 
 use super::ClusterConfig;
 use super::etcd::PATIENCE;
@@ -20,7 +22,16 @@ pub struct Members {
     /// Each connects when it is first asked, since logging in needs it to be up.
     all: Vec<(String, OnceCell<Client>)>,
     options: ConnectOptions,
-    current: watch::Sender<usize>,
+    current: watch::Sender<Turn>,
+    /// The last that was logged. A refused step is tried again and again.
+    refusal: Mutex<Option<Error>>,
+}
+
+#[derive(Default)]
+struct Turn {
+    index: usize,
+    /// What ended the turn before it.
+    cause: String,
 }
 
 impl Members {
@@ -38,7 +49,7 @@ impl Members {
             options = options.with_tls(tls);
         }
         let all = config.etcd.iter().map(|url| (url.clone(), OnceCell::new())).collect();
-        Ok(Self { all, options, current: watch::Sender::new(0) })
+        Ok(Self { all, options, current: watch::Sender::default(), refusal: Mutex::default() })
     }
 
     /// Gives each member `patience`, and a second try after a quick failure.
@@ -48,20 +59,24 @@ impl Members {
     {
         let mut tries_left = 2 * self.all.len();
         loop {
-            let index = *self.current.borrow();
+            let index = self.current.borrow().index;
             let (url, client) = &self.all[index];
             let connect = || Client::connect([url], Some(self.options.clone()));
             let call = async { attempt(client.get_or_try_init(connect).await?.clone()).await };
             let (error, tries) = match timeout(patience, call).await {
                 Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(cause)) if is_refusal(&cause) => return Err(self.report(explain(cause))),
                 Ok(Err(cause)) => (explain(cause), 1),
                 Err(_) => (Error::unavailable(format!("etcd did not answer in {patience:?}")), 2),
             };
             let next = (index + 1) % self.all.len();
-            let move_on =
-                |current: &mut usize| *current == index && std::mem::replace(current, next) != next;
-            self.current.send_if_modified(move_on);
-            tracing::debug!(member = url, %error, "a member of etcd failed");
+            self.current.send_if_modified(|turn| {
+                let moves_on = turn.index == index && next != index;
+                if moves_on {
+                    *turn = Turn { index: next, cause: format!("at {url}, {error}") };
+                }
+                moves_on
+            });
             tries_left = tries_left.saturating_sub(tries);
             if tries_left == 0 {
                 return Err(error);
@@ -72,13 +87,25 @@ impl Members {
     /// Resolves once the member that is asked now has failed, with an error that names it.
     pub fn given_up(&self) -> impl Future<Output = Error> + use<> {
         let mut current = self.current.subscribe();
-        let error =
-            Error::unavailable(format!("the member {} failed", self.all[*current.borrow()].0));
         async move {
             let _ = current.changed().await;
-            error
+            Error::unavailable(current.borrow().cause.clone())
         }
     }
+
+    fn report(&self, error: Error) -> Error {
+        if self.refusal.lock().replace(error.clone()).as_ref() != Some(&error) {
+            tracing::warn!(%error, "etcd refused a request");
+        }
+        error
+    }
+}
+
+/// Every member would say the same: that etcd is full, or that a lease has ended.
+fn is_refusal(error: &etcd_client::Error) -> bool {
+    use Code::{InvalidArgument, NotFound, PermissionDenied, ResourceExhausted};
+    let refusals = [InvalidArgument, NotFound, PermissionDenied, ResourceExhausted];
+    matches!(error, etcd_client::Error::GRpcStatus(status) if refusals.contains(&status.code()))
 }
 
 fn tls(config: &ClusterConfig) -> Result<Option<TlsOptions>> {

@@ -64,7 +64,7 @@ impl Cluster {
             loop {
                 tokio::time::sleep(RETRY_AFTER).await;
                 match self.copy_all().await {
-                    Ok(()) => break tracing::info!("etcd is back"),
+                    Ok(()) => break tracing::info!("watching etcd again"),
                     Err(error) if error == last => {}
                     Err(error) => {
                         tracing::warn!(%error, "still waiting for etcd");

@@ -9,6 +9,8 @@ use crate::model::namespaces::GroupName;
 pub const VERSION: u32 = 1;
 
 pub const CLUSTER: &str = "cluster";
+/// Written before any transaction is sent a second time.
+pub const RESENT: &str = "resent";
 pub const NODES: &str = "nodes/";
 pub const REGIONS: &str = "regions/";
 pub const OWNERS: &str = "owners/";

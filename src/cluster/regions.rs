@@ -61,8 +61,13 @@ impl Cluster {
             (*copied.regions.get(&name).ok_or_else(|| name.not_found())?, copied.written(&key))
         };
         let marked = encode(&RegionRecord { is_dropping: true, ..record });
-        self.edit(&[Guard::Revision(&key, written)], vec![Edit::Put(key.clone(), marked)], &key)
-            .await?;
+        let edits = vec![Edit::Put(key.clone(), marked)];
+        let edited = self.edit(&[Guard::Revision(&key, written)], edits, &key).await;
+        // After a lost answer, its own mark is what fails the guard.
+        let unmarked = RegionRecord { is_dropping: false, ..record };
+        if self.chart.borrow().etcd.regions.get(&name) == Some(&unmarked) {
+            edited?;
+        }
         let is_gone =
             |chart: &Chart| chart.etcd.regions.get(&name).is_none_or(|r| r.id != record.id);
         let slow =

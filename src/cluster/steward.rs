@@ -189,7 +189,7 @@ impl Cluster {
     ) -> Result<()> {
         let is_made = self.etcd.edit(guards, edits).await?;
         self.catch_up(Keys::One(key)).await?;
-        let overtaken = || Error::moved(format!("another node was changing {key}"), None);
+        let overtaken = || Error::moved(format!("{key} changed in etcd meanwhile"), None);
         is_made.then_some(()).ok_or_else(overtaken)
     }
 }

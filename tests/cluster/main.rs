@@ -8,6 +8,7 @@ mod harness;
 mod http;
 mod import;
 mod measure;
+mod members;
 mod outages;
 mod pulsar;
 mod rounds;

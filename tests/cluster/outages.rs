@@ -4,9 +4,7 @@ use braidmq::{Client, Error, Message, TopicSettings};
 use tokio::time::{sleep, timeout};
 
 use crate::cli::numbers;
-use crate::harness::{
-    Cluster, LEASE, Link, Node, finish, insist, publish, read, receive, scenario,
-};
+use crate::harness::{Cluster, LEASE, Node, finish, insist, publish, read, receive, scenario};
 
 #[test]
 fn without_etcd_topics_are_served_and_none_is_created() {
@@ -35,31 +33,6 @@ fn without_etcd_topics_are_served_and_none_is_created() {
         publish(&client, "new", 0..1).await;
         cluster.fail_over(&topics[0]).await;
         assert_eq!(read(&client, &topics[0]).await, numbers(0..3));
-    });
-}
-
-#[test]
-fn one_frozen_member_of_etcd_fails_no_request_and_holds_up_no_takeover() {
-    scenario(async {
-        let cluster = Cluster::prepare().await;
-        let members = [Link::to(cluster.etcd.address).await, Link::to(cluster.etcd.address).await];
-        cluster.set("etcd", members.each_ref().map(Link::url).join(","));
-        cluster.boot_three().await;
-        members[0].freeze();
-        members[0].deafen();
-
-        for (turn, node) in cluster.live().enumerate() {
-            let admin = cluster.client_of(node).await.admin();
-            for number in 0..10 {
-                let topic = format!("topic-{turn}-{number}");
-                admin.create_topic(&topic, 1, TopicSettings::new()).await.unwrap();
-            }
-            assert_eq!(admin.topics().await.unwrap().len(), 10 * (turn + 1));
-        }
-        let log = cluster.log();
-        assert!(!log.contains("the lease ran out"), "{log}");
-        cluster.fail_over("topic-0-0").await;
-        publish(&cluster.client().await, "topic-0-0", 0..1).await;
     });
 }
 

@@ -152,7 +152,9 @@ impl Directory {
     fn end_group(&mut self, group: GroupName, reply: Reply<()>) {
         #[cfg(feature = "cluster")]
         if let Some(cluster) = self.cluster() {
-            return self.env.spawn(async move { reply.send(cluster.end_group(&group).await) });
+            return self
+                .env
+                .spawn(async move { reply.send(cluster.end_group(&group).await.map(drop)) });
         }
         self.commit(vec![Key::group(&group).delete()], reply);
         Arc::make_mut(&mut self.groups).remove(&group);

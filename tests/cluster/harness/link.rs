@@ -26,8 +26,12 @@ impl Link {
         link
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.proxy.url().replace("braid://", "").parse().unwrap()
+    }
+
     pub fn url(&self) -> String {
-        self.proxy.url().replace("braid://", "http://")
+        format!("http://{}", self.address())
     }
 
     /// Requests wait, and arrive once it is mended, even if their sender has died.

@@ -15,6 +15,8 @@ use crate::running::{on_one_thread, setting};
 const KINDS: [&str; 5] = ["PUT", "LIST", "GET, HEAD", "POST", "DELETE"];
 const MESSAGE_SIZE: usize = 16 << 10;
 const MESSAGES_AT_ONCE: usize = 256;
+/// A region has three rounds of upkeep after it is opened, a minute apart.
+const TIDYING: Duration = Duration::from_secs(200);
 
 #[derive(Default)]
 struct Counts {
@@ -81,8 +83,7 @@ fn requests() {
         let per_gigabyte = 1e9 / (rounds * round) as f64;
         heading(&[&["Three nodes, six regions"][..], &KINDS, &["MB sent"]].concat());
 
-        // A region tidies up soon after it is opened.
-        sleep(idle).await;
+        sleep(TIDYING).await;
         take();
         sleep(idle).await;
         take().print(&format!("An idle hour, from {idle:?}"), 3_600.0 / idle.as_secs_f64());

@@ -36,11 +36,11 @@ use tokio::time::Instant;
 
 use self::chart::Chart;
 pub use self::config::ClusterConfig;
-use self::etcd::{Etcd, Keys};
+use self::etcd::{Etcd, Keys, PATIENCE};
 pub use self::footing::Threads;
 use self::footing::{Footing, run_on};
 pub use self::loading::{Found, Loading};
-use self::records::{ClusterRecord, NODES};
+use self::records::{ClusterRecord, NODES, Status};
 pub use self::records::{auto_region, auto_regions};
 pub use self::tenure::Tenure;
 pub use self::topics::{LONGEST_HOLD, between_owners};
@@ -147,6 +147,12 @@ impl Cluster {
         regions.abort();
         let _ = regions.await;
         let held: Vec<_> = self.chart.borrow().held.keys().cloned().collect();
+        let granted = self.chart.borrow().lease;
+        if let Some(lease) = granted {
+            // As in a handover, no node may take them for served while their consumers start over.
+            let told = held.iter().map(|region| self.tell(region, Status::Closing, lease));
+            let _ = tokio::time::timeout(self.pulse().min(PATIENCE), join_all(told)).await;
+        }
         join_all(held.iter().map(|region| self.close_region(region, &*host))).await;
         lease.abort();
         let lease = self.chart.borrow().lease;

@@ -133,15 +133,11 @@ impl Cluster {
         host: &dyn Host,
     ) -> Result<()> {
         let (key, region_key) = (records::owner(region), records::region(region));
-        let owner = |status, lease| {
-            let record = OwnerRecord { node: self.own.name.clone(), status };
-            vec![Edit::PutLeased(key.clone(), encode(&record), lease)]
-        };
         match step {
             Step::Claim(lease) => {
                 let known = self.chart.borrow().etcd.written(&region_key);
                 let guards = [Guard::Revision(&key, 0), Guard::Revision(&region_key, known)];
-                self.edit(&guards, owner(Status::Opening, lease), &key).await
+                self.edit(&guards, self.own_as(&key, Status::Opening, lease), &key).await
             }
             Step::Serve(record, lease) => {
                 tracing::info!(%region, "taking a region");
@@ -150,19 +146,17 @@ impl Cluster {
                 host.serve(Tenure::new(Arc::clone(self), region.clone(), record));
                 Ok(())
             }
-            Step::Tell(status, lease) => {
-                self.edit(&[Guard::Leased(&key, lease)], owner(status, lease), &key).await
-            }
+            Step::Tell(status, lease) => self.tell(region, status, lease).await,
             Step::Close => {
                 self.close_region(region, host).await;
                 Ok(())
             }
             Step::HandOver(lease) => {
                 // First, so that no node takes the region for served while its consumers start over.
-                let mine = [Guard::Leased(&key, lease)];
-                self.edit(&mine, owner(Status::Closing, lease), &key).await?;
+                self.tell(region, Status::Closing, lease).await?;
                 self.close_region(region, host).await;
-                self.edit(&mine, vec![Edit::Delete(key.clone())], &key).await
+                self.edit(&[Guard::Leased(&key, lease)], vec![Edit::Delete(key.clone())], &key)
+                    .await
             }
             Step::Destroy(record, lease) => {
                 self.bucket.destroy(&record.path(region)).await?;
@@ -177,6 +171,21 @@ impl Cluster {
                 self.edit(&mine, edits, &key).await
             }
         }
+    }
+
+    pub(super) async fn tell(
+        &self,
+        region: &RegionName,
+        status: Status,
+        lease: LeaseId,
+    ) -> Result<()> {
+        let key = records::owner(region);
+        self.edit(&[Guard::Leased(&key, lease)], self.own_as(&key, status, lease), &key).await
+    }
+
+    fn own_as(&self, key: &str, status: Status, lease: LeaseId) -> Vec<Edit> {
+        let record = OwnerRecord { node: self.own.name.clone(), status };
+        vec![Edit::PutLeased(key.into(), encode(&record), lease)]
     }
 
     /// Makes the edits, and waits for the chart to show them in `key`. A guard that fails is an

@@ -6,7 +6,7 @@ use super::Connection;
 use super::consumers::Departure;
 use crate::actors::directory::{NamespaceEvent, NamespaceMessage, Watch};
 use crate::actors::request::{Call, Reply, notices};
-use crate::model::error::Result;
+use crate::model::error::{Error, Result};
 use crate::model::info::Properties;
 use crate::model::names::Namespace;
 use crate::model::namespaces::Follower;
@@ -90,6 +90,15 @@ impl Handler<NamespaceMessage> for Connection {
                 }
             }
             NamespaceEvent::Ended(error) => self.close_consumer(key, error),
+            // The topics may be back on a node that has confirmed the leave without them.
+            NamespaceEvent::Outage(false)
+                if consumer.is_cut_off && consumer.is_leaving() && self.service.is_node() =>
+            {
+                self.close_consumer(
+                    key,
+                    Error::unavailable("topics moved while the consumer left"),
+                );
+            }
             NamespaceEvent::Outage(is_cut_off) => {
                 consumer.is_cut_off = is_cut_off;
                 self.finish_leaving(key);

@@ -310,7 +310,7 @@ impl Service {
         subscription: SubscriptionName,
         call: SubscriptionCall,
     ) {
-        let is_node = !matches!(*self.ground, Ground::Disk { .. });
+        let is_node = self.is_node();
         let then = Reply::new(move |topic: Result<Addr<Topic>>| match topic {
             // While this waited for the region, its consumer may have come and gone on another node.
             Ok(_) if is_node && call.has_lost_its_client() => {
@@ -320,6 +320,11 @@ impl Service {
             Err(error) => call.refuse(error),
         });
         self.directory.do_send(WithTopic { name: topic, create, then });
+    }
+
+    /// Whether this server is one of a cluster.
+    pub fn is_node(&self) -> bool {
+        !matches!(*self.ground, Ground::Disk { .. })
     }
 
     async fn view(&self, name: TopicName) -> Result<TopicView> {

@@ -60,13 +60,32 @@ impl Bystander {
         assert!(usage.peak_memory_kib < MOST_RESIDENT_KIB, "{usage:?}");
     }
 
-    /// A socket that has sent these bytes, and will read nothing.
+    /// Waits until the topic `flood` has this many subscriptions.
+    async fn sees_subscriptions(&self, count: usize) {
+        let admin = self.client.admin();
+        until("every subscribe is served", async || {
+            admin.subscriptions("flood").await.is_ok_and(|names| names.len() == count)
+        })
+        .await;
+    }
+
+    /// A socket that has sent these bytes, and will read nothing. The server may not have accepted
+    /// it yet.
     async fn dial(&self, port: Port, bytes: &[u8]) -> TcpStream {
         let mut socket = TcpStream::connect(self.server.address(port).unwrap()).await.unwrap();
         // The server may have refused it already.
         let _ = socket.write_all(bytes).await;
         socket
     }
+}
+
+async fn until(expected: &str, holds: impl AsyncFn() -> bool) {
+    let polling = async {
+        while !holds().await {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("waited in vain until {expected}"));
 }
 
 fn frames(commands: impl IntoIterator<Item = Value>) -> Vec<u8> {
@@ -100,8 +119,8 @@ fn consumers_that_never_read() {
                 bystander.dial(Port::Native, &frames(subscribe(id, id.to_string(), kind))).await,
             );
         }
+        bystander.sees_subscriptions(48).await;
         bystander.is_served().await;
-        assert_eq!(bystander.client.admin().subscriptions("flood").await.unwrap().len(), 48);
     });
 }
 
@@ -124,9 +143,8 @@ fn producers_that_never_stop() {
             });
         }
         let start = admin.locate("flood", Position::Latest).await.unwrap();
-        while admin.locate("flood", Position::Latest).await.unwrap() == start {
-            sleep(Duration::from_millis(10)).await;
-        }
+        let has_grown = async || admin.locate("flood", Position::Latest).await.unwrap() != start;
+        until("the flood begins", has_grown).await;
         bystander.is_served().await;
         assert!(floods.try_join_next().is_none(), "a producer was refused, or had finished");
     });
@@ -164,15 +182,11 @@ fn more_connections_than_descriptors_leave_storage_its_files() {
     on_one_thread(async {
         let bystander = Bystander::start(&[MEMORY_CAP, "-n 256"]).await;
         let crowd = crowd(&bystander, 1_000).await;
+        until("sockets are refused", async || bystander.server.log().contains("open files")).await;
         bystander.is_served().await;
-        assert!(bystander.server.log().contains("open files"));
         drop(crowd);
-        let comes_in = async {
-            while Client::connect(bystander.address.to_string()).await.is_err() {
-                sleep(Duration::from_millis(50)).await;
-            }
-        };
-        timeout(PATIENCE, comes_in).await.unwrap();
+        let connects = async || Client::connect(bystander.address.to_string()).await.is_ok();
+        until("a new client comes in", connects).await;
     });
 }
 
@@ -191,16 +205,12 @@ fn storms_of_subscribes() {
             bystander.dial(Port::Native, &frames(ids.flat_map(join_and_leave))).await
         };
         let _sockets = tokio::join!(join_all((0..20).map(storm)), bystander.is_served());
+        bystander.sees_subscriptions(30).await;
         bystander.is_served().await;
         let admin = bystander.client.admin();
-        let emptied = async {
-            for name in admin.subscriptions("flood").await.unwrap() {
-                while !admin.subscription("flood", &name).await.unwrap().members.is_empty() {
-                    sleep(Duration::from_millis(50)).await;
-                }
-            }
-        };
-        timeout(PATIENCE, emptied).await.expect("a member stayed");
-        assert_eq!(admin.subscriptions("flood").await.unwrap().len(), 30);
+        for name in admin.subscriptions("flood").await.unwrap() {
+            let members = async || admin.subscription("flood", &name).await.unwrap().members;
+            until("every member has left", async || members().await.is_empty()).await;
+        }
     });
 }

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use super::assignment::{self, Segments};
 use super::members::Listing;
 use super::tap::Tap;
-use super::{Letter, Post, TapId, gone};
+use super::{Farewell, Letter, Post, TapId, gone};
 use crate::actors::{Layouts, Lease};
 use crate::client::WorkConsumerBuilder;
 use crate::model::error::{Error, ErrorKind, Result};
@@ -77,7 +77,13 @@ pub fn refuse(link: &Link, request_id: u64, refusal: Refusal) {
     link.outbox.send(wire::RegisterResponse { request_id, error, message, assignment: None });
 }
 
-pub async fn run(link: Arc<Link>, request_id: u64, opened: Outcome<Member>, mut mailbox: Mailbox) {
+pub async fn run(
+    link: Arc<Link>,
+    request_id: u64,
+    opened: Outcome<Member>,
+    mut mailbox: Mailbox,
+    farewell: Farewell,
+) {
     let left = match opened {
         Ok(mut member) => {
             let assignment = Some(member.assignment());
@@ -94,6 +100,7 @@ pub async fn run(link: Arc<Link>, request_id: u64, opened: Outcome<Member>, mut 
             Ok(())
         }
     };
+    let left = farewell.get_or_init(|| left);
     mailbox.close();
     while let Some((letter, _)) = mailbox.recv().await {
         match letter {

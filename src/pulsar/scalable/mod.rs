@@ -13,7 +13,7 @@ mod tap;
 mod watches;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -33,6 +33,8 @@ use crate::protocol::pulsar::{self as wire, SubscriptionType};
 /// Tells a tap from all others, and is the ledger of its message ids.
 type TapId = i64;
 type Post = mpsc::UnboundedSender<(Letter, Option<Lease>)>;
+/// How a member's removal went. It is set before its post closes.
+type Farewell = Arc<OnceLock<Outcome<()>>>;
 
 /// What a member is told.
 enum Letter {
@@ -49,7 +51,7 @@ enum Letter {
 /// Its tasks are the members, and its maps are by the client's consumer ids.
 #[derive(Default)]
 pub struct Registrations {
-    members: HashMap<u64, Post>,
+    members: HashMap<u64, (Post, Farewell)>,
     taps: HashMap<u64, (Post, (SegmentId, TapId))>,
     tasks: JoinSet<()>,
     /// Closes once the latest registration has its outcome.
@@ -64,10 +66,12 @@ impl Registrations {
             return member::refuse(link, request.request_id, limit.into());
         }
         if self.members.len() >= 2 * MAX_HANDLES {
-            self.members.retain(|_, post| !post.is_closed());
+            self.members.retain(|_, (post, _)| !post.is_closed());
         }
         let (post, mailbox) = mpsc::unbounded_channel();
-        if let Some(earlier) = self.members.insert(request.consumer_id, post.clone()) {
+        let farewell = Farewell::default();
+        let entry = (post.clone(), Arc::clone(&farewell));
+        if let Some((earlier, _)) = self.members.insert(request.consumer_id, entry) {
             let _ = earlier.send((Letter::Disconnected, None));
         }
         // They join in order, so that of two with one name the later stays.
@@ -80,16 +84,18 @@ impl Registrations {
             let request_id = request.request_id;
             let opened = member::Member::join(&link, request, post).await;
             drop((joined, lease));
-            member::run(link, request_id, opened, mailbox).await;
+            member::run(link, request_id, opened, mailbox, farewell).await;
         });
     }
 
     /// The id is looked up among this connection's own, and an unknown one succeeds. It stays
-    /// known, so that a repeat waits for the same outcome.
+    /// known, so that a repeat has the same outcome.
     pub fn leave(&self, link: &Link, request: &wire::Deregister, lease: Lease) {
-        let leave = (Letter::Leave(request.request_id), Some(lease));
-        if self.members.get(&request.consumer_id).is_none_or(|post| post.send(leave).is_err()) {
-            link.confirm(request.request_id, Ok(()));
+        let Some((post, farewell)) = self.members.get(&request.consumer_id) else {
+            return link.confirm(request.request_id, Ok(()));
+        };
+        if post.send((Letter::Leave(request.request_id), Some(lease))).is_err() {
+            link.confirm(request.request_id, farewell.get().cloned().unwrap_or(Err(gone())));
         }
     }
 
@@ -151,7 +157,7 @@ impl Registrations {
         for (post, place) in self.taps.into_values() {
             let _ = post.send((Letter::Detach(place), None));
         }
-        for post in self.members.into_values() {
+        for (post, _) in self.members.into_values() {
             let _ = post.send((Letter::Disconnected, None));
         }
         while self.tasks.join_next().await.is_some() {}

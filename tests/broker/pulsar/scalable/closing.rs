@@ -128,6 +128,7 @@ async fn a_removal_that_never_reaches_the_disk_is_answered_with_an_error() {
         assert_eq!(refusal.get_number(1), Some(request_id));
         assert!(text(&refusal, 3).contains("no answer"), "{}", text(&refusal, 3));
     }
+    peer.call(LEAVE, pair(9, 1), ERROR).await;
     server.crash().await;
     assert_eq!(members(&server).await, [("a".into(), false)]);
 }

@@ -1,6 +1,7 @@
 //! A node that cannot be safe does not start, and says why.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
 
 use crate::cli::{Finished, numbers};
 use crate::harness::{Cluster, finish, publish, read, scenario, tap};
@@ -77,6 +78,21 @@ fn an_unreachable_store_is_named() {
         cluster.nodes[3].to_store.refuse();
         start_with(&cluster, "").await.fails_with(&[&cluster.nodes[3].to_store.url()]);
         assert_starts(&cluster).await;
+    });
+}
+
+#[test]
+fn a_node_waits_for_a_store_that_is_slow_to_answer() {
+    scenario(async {
+        let cluster = Cluster::prepare().await;
+        let to_store = &cluster.nodes[0].to_store;
+        to_store.freeze();
+        let thaw = async {
+            // Longer than a region waits before it asks again.
+            tokio::time::sleep(Duration::from_secs(4)).await;
+            to_store.mend();
+        };
+        tokio::join!(assert_starts(&cluster), thaw);
     });
 }
 

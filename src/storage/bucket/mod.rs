@@ -107,6 +107,11 @@ impl Bucket {
     }
 
     fn gate(&self) -> Gate {
+        Gate::new(Arc::clone(&self.objects), self.pace.sole_request)
+    }
+
+    /// For a region, which does better to ask again than to wait.
+    fn brisk_gate(&self) -> Gate {
         Gate::new(Arc::clone(&self.objects), self.pace.request)
     }
 }

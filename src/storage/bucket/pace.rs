@@ -5,8 +5,10 @@ use std::time::Duration;
 /// Tests shorten these. No guarantee rests on them but for that of `lease`.
 #[derive(Clone, Copy, Debug)]
 pub struct Pace {
-    /// What a small request may take.
+    /// What a small request may take before it is tried again.
     pub request: Duration,
+    /// What one may take that has no second try, such as those of a node that starts.
+    pub sole_request: Duration,
     /// What an opening may take.
     pub open: Duration,
     /// What a closing may take.
@@ -35,6 +37,7 @@ impl Default for Pace {
     fn default() -> Self {
         Self {
             request: Duration::from_secs(3),
+            sole_request: Duration::from_secs(15),
             open: Duration::from_secs(30),
             close: Duration::from_secs(5),
             read: Duration::from_secs(20),

@@ -54,7 +54,7 @@ impl Drop for Opening {
 impl Database {
     /// Fences every earlier owner. Makes an empty database if there is none.
     pub async fn open(bucket: &Bucket, directory: Path) -> Result<Self, StoreError> {
-        let (gate, pace) = (bucket.gate(), bucket.pace);
+        let (gate, pace) = (bucket.brisk_gate(), bucket.pace);
         let mut opening = Opening(Some(gate.clone()));
         let settings = Settings {
             flush_interval: None,

@@ -25,7 +25,7 @@ pub async fn open(
     options: BucketOptions,
 ) -> Result<(Arc<BucketStore>, StateRecords), StoreError> {
     let path = RegionMarker::path(region);
-    let found = marker::read::<RegionMarker>(&bucket.gate(), &path).await?;
+    let found = marker::read::<RegionMarker>(&bucket.brisk_gate(), &path).await?;
     let found = found.ok_or_else(|| damaged(&path, "is missing"))?;
     let open_database = || Database::open(bucket, found.0.directory(region));
     let database = match open_database().await {

@@ -1,13 +1,21 @@
 //! Tries a bucket out before any data depends on it.
 
+use std::future::ready;
+use std::time::Duration;
+
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use object_store::path::Path;
 use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion};
+use tokio::time::sleep;
 
 use super::{BucketError, Gate};
 
 const RACES: usize = 4;
 const RACERS: usize = 8;
+/// How long a second winner is waited for. SeaweedFS keeps the losers for many seconds.
+const AFTER_WINNER: Duration = Duration::from_secs(3);
 
 pub async fn run(gate: &Gate) -> Result<(), BucketError> {
     let place = Path::from(format!("probe/{:016x}", fastrand::u64(..)));
@@ -39,17 +47,33 @@ async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<(), BucketError> 
     if gate.get(single).await?.bytes().await? != "2" {
         return fail("a read did not show the one put whose condition held");
     }
-    // All at once, since SeaweedFS makes the losers of each wait for seconds.
-    let race =
-        |path| join_all((0..RACERS).map(move |racer| put(gate, path, racer, PutMode::Create)));
-    for race in join_all(raced.iter().map(race)).await {
-        match race.iter().filter(|outcome| matches!(outcome, Ok(Some(_)))).count() {
-            0 => race.into_iter().try_for_each(|outcome| outcome.map(drop))?,
-            1 => {}
-            _ => return fail("several puts at once all created the same object"),
+    for winners in join_all(raced.iter().map(|path| race(gate, path))).await {
+        if winners? > 1 {
+            return fail("several puts at once all created the same object");
         }
     }
     Ok(())
+}
+
+/// How many of several puts at once created the object.
+async fn race(gate: &Gate, path: &Path) -> Result<usize, BucketError> {
+    let mut racers: FuturesUnordered<_> =
+        (0..RACERS).map(|racer| put(gate, path, racer, PutMode::Create)).collect();
+    let mut no_winner = Ok(0);
+    while let Some(outcome) = racers.next().await {
+        match outcome {
+            Ok(Some(_)) => {
+                let others = racers.take_until(sleep(AFTER_WINNER));
+                return Ok(1 + others
+                    .filter(|put| ready(matches!(put, Ok(Some(_)))))
+                    .count()
+                    .await);
+            }
+            Ok(None) => {}
+            Err(error) => no_winner = Err(error),
+        }
+    }
+    no_winner
 }
 
 /// `None` if the condition was not met.

@@ -2,7 +2,6 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::time::Duration;
 
 use object_store::{ObjectStore, PutMode};
 
@@ -107,7 +106,6 @@ async fn a_service_that_refuses_or_is_silent_gives_its_cause() {
 fn a_conflict_is_not_taken_for_an_object() {
     let mut site = InBucket::in_memory();
     site.objects = refusing("409 Conflict", "ConditionalRequestConflict").client().unwrap();
-    site.pace.request = Duration::from_secs(30);
     let gate = site.next_node().gate();
     let outcome = site.run(gate.put_opts(&"log".into(), "".into(), PutMode::Create.into()));
     assert!(matches!(outcome, Err(object_store::Error::Generic { .. })), "{outcome:?}");

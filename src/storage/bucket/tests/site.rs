@@ -63,6 +63,7 @@ impl InBucket {
         let millis = Duration::from_millis;
         let pace = Pace {
             request: PATIENCE,
+            sole_request: PATIENCE,
             close: PATIENCE,
             retry: millis(10),
             watch: millis(100),

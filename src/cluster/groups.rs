@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::chart::Chart;
-use super::etcd::{Edit, Guard, Keys, encode};
+use super::chart::{Chart, Copied};
+use super::etcd::{Edit, Keys, encode};
 use super::records::{self, OWNERS, TOPICS};
 use super::{Cluster, LONGEST_HOLD};
 use crate::model::error::{ErrorKind, Result};
@@ -34,12 +34,10 @@ impl Cluster {
             (follower.join(&copied.groups)?, copied.written(&key))
         };
         if let Some(record) = changed {
-            let edits = vec![Edit::Put(key.clone(), encode(&record))];
-            let edited = self.edit(&[Guard::Revision(&key, written)], edits, &key).await;
             // The consumer joins on every node at once, and each tries the same.
-            if !matches!(follower.join(&self.groups()), Ok(None)) {
-                edited?;
-            }
+            let has_joined = |copied: &Copied| matches!(follower.join(&copied.groups), Ok(None));
+            self.achieve((&key, written), Edit::Put(key.clone(), encode(&record)), has_joined)
+                .await?;
         }
         // A consumer that leaves must wait for the regions that are on the move.
         let _ = tokio::time::timeout(self.pulse(), self.catch_up(Keys::Under(OWNERS))).await;
@@ -57,11 +55,8 @@ impl Cluster {
         let key = records::group(group);
         self.catch_up(Keys::One(&key)).await?;
         let written = self.chart.borrow().etcd.written(&key);
-        let guards = [Guard::Revision(&key, written)];
-        let edited = self.edit(&guards, vec![Edit::Delete(key.clone())], &key).await;
-        if self.groups().contains_key(group) {
-            edited?;
-        }
+        let is_gone = |copied: &Copied| !copied.groups.contains_key(group);
+        self.achieve((&key, written), Edit::Delete(key.clone()), is_gone).await?;
         Ok(written != 0)
     }
 

@@ -8,7 +8,7 @@ use etcd_client::{Event, EventType};
 
 use super::Cluster;
 use super::chart::{Chart, Copied};
-use super::etcd::{Keys, PATIENCE, decode};
+use super::etcd::{Edit, Guard, Keys, PATIENCE, Revision, decode};
 use super::members::explain;
 use super::records::{CLUSTER, TOPICS};
 use crate::model::error::{Error, Result};
@@ -29,6 +29,32 @@ impl Cluster {
         };
         let behind = || Error::unavailable("this node is not hearing of changes in etcd");
         self.wait_for(PATIENCE, is_current).await.then_some(()).ok_or_else(behind)
+    }
+
+    /// Makes the edits, and waits for the chart to show them in `key`. A guard that fails is an
+    /// error, after which the chart is at least as new as that refusal's cause in `key`.
+    pub(super) async fn edit(
+        &self,
+        guards: &[Guard<'_>],
+        edits: Vec<Edit>,
+        key: &str,
+    ) -> Result<()> {
+        let is_made = self.etcd.edit(guards, edits).await?;
+        self.catch_up(Keys::One(key)).await?;
+        let overtaken = || Error::moved(format!("{key} changed in etcd meanwhile"), None);
+        is_made.then_some(()).ok_or_else(overtaken)
+    }
+
+    /// Makes an edit of `key`, which was last `written` then. It succeeds too if the chart shows its
+    /// aim, since a try whose answer was lost, or another node, may have made the same edit.
+    pub(super) async fn achieve(
+        &self,
+        (key, written): (&str, Revision),
+        edit: Edit,
+        is_achieved: impl FnOnce(&Copied) -> bool,
+    ) -> Result<()> {
+        let edited = self.edit(&[Guard::Revision(key, written)], vec![edit], key).await;
+        if is_achieved(&self.chart.borrow().etcd) { Ok(()) } else { edited }
     }
 
     pub(super) async fn wait_for(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Cluster;
-use super::chart::Chart;
+use super::chart::{Chart, Copied};
 use super::config::MAX_REGIONS;
 use super::etcd::{Edit, Guard, Keys, encode};
 use super::records::{self, REGIONS, RegionRecord, Status};
@@ -61,13 +61,9 @@ impl Cluster {
             (*copied.regions.get(&name).ok_or_else(|| name.not_found())?, copied.written(&key))
         };
         let marked = encode(&RegionRecord { is_dropping: true, ..record });
-        let edits = vec![Edit::Put(key.clone(), marked)];
-        let edited = self.edit(&[Guard::Revision(&key, written)], edits, &key).await;
-        // After a lost answer, its own mark is what fails the guard.
         let unmarked = RegionRecord { is_dropping: false, ..record };
-        if self.chart.borrow().etcd.regions.get(&name) == Some(&unmarked) {
-            edited?;
-        }
+        let is_going = |copied: &Copied| copied.regions.get(&name) != Some(&unmarked);
+        self.achieve((&key, written), Edit::Put(key.clone(), marked), is_going).await?;
         let is_gone =
             |chart: &Chart| chart.etcd.regions.get(&name).is_none_or(|r| r.id != record.id);
         let slow =

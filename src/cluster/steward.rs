@@ -11,10 +11,10 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 
 use super::chart::{Chart, Held};
-use super::etcd::{Edit, Guard, Keys, LeaseId, MAX_CHANGES, encode};
+use super::etcd::{Edit, Guard, LeaseId, MAX_CHANGES, encode};
 use super::records::{self, OwnerRecord, RegionRecord, Status};
 use super::{Cluster, Host, Tenure};
-use crate::model::error::{Error, Result};
+use crate::model::error::Result;
 use crate::model::names::RegionName;
 
 const RETRY_AFTER: Duration = Duration::from_millis(200);
@@ -186,19 +186,5 @@ impl Cluster {
     fn own_as(&self, key: &str, status: Status, lease: LeaseId) -> Vec<Edit> {
         let record = OwnerRecord { node: self.own.name.clone(), status };
         vec![Edit::PutLeased(key.into(), encode(&record), lease)]
-    }
-
-    /// Makes the edits, and waits for the chart to show them in `key`. A guard that fails is an
-    /// error, after which the chart is at least as new as that refusal's cause in `key`.
-    pub(super) async fn edit(
-        &self,
-        guards: &[Guard<'_>],
-        edits: Vec<Edit>,
-        key: &str,
-    ) -> Result<()> {
-        let is_made = self.etcd.edit(guards, edits).await?;
-        self.catch_up(Keys::One(key)).await?;
-        let overtaken = || Error::moved(format!("{key} changed in etcd meanwhile"), None);
-        is_made.then_some(()).ok_or_else(overtaken)
     }
 }

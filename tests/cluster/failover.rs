@@ -3,22 +3,16 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use braidmq::{
-    Admin, Client, ErrorKind, Message, Position, RetryPolicy, StreamConsumer, SubscriptionState,
-    TopicSettings,
-};
+use braidmq::{Message, Position, RetryPolicy, SubscriptionState, TopicSettings};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use crate::cli::numbers;
-use crate::harness::{Cluster, eventually, insist, publish, read, receive, scenario, text};
+use crate::harness::{
+    Cluster, eventually, insist, members, publish, read, receive, scenario, text,
+};
 
 const NAMESPACE: &str = "plant/sensors";
-
-async fn members(admin: &Admin, topic: &str, subscription: &str) -> Vec<(String, bool)> {
-    let info = insist(async || admin.subscription(topic, subscription).await).await;
-    info.members.into_iter().map(|member| (member.name, member.connected)).collect()
-}
 
 #[test]
 fn a_retry_across_a_failover_stores_no_second_copy() {
@@ -188,90 +182,5 @@ fn a_detached_hold_keeps_its_data_across() {
         assert_eq!(read(&client, "orders").await, numbers(10..20));
         let resuming = client.stream_consumer("orders", "billing").start(Position::Latest);
         assert_eq!(receive(&mut resuming.await.unwrap(), 10).await, numbers(10..20));
-    });
-}
-
-/// Publishes `number` on each topic.
-async fn publish_on_all(client: &Client, topics: &[String], number: u32) {
-    for topic in topics {
-        publish(client, topic, number..number + 1).await;
-    }
-}
-
-/// Receives `number` from each topic and nothing else, and has that acknowledged.
-async fn expect_on_all(consumer: &mut StreamConsumer, topics: &[String], number: u32) {
-    let mut awaited = BTreeSet::from_iter(topics.iter().map(String::as_str));
-    while !awaited.is_empty() {
-        let message = consumer.receive().await.unwrap();
-        assert_eq!(text(&message), number.to_string(), "on {}", message.topic());
-        match consumer.ack_cumulative(&message).await {
-            Ok(()) => _ = awaited.remove(message.topic()),
-            // A region moved under it, so it comes again.
-            Err(error) => assert_eq!(error.kind(), ErrorKind::StaleAck),
-        }
-    }
-}
-
-#[test]
-fn a_namespace_consumer_follows_its_topics_through_a_join_and_a_failover() {
-    scenario(async {
-        let cluster = Cluster::start().await;
-        let (mut topics, client) =
-            (cluster.fill(&format!("{NAMESPACE}/")).await, cluster.client().await);
-        let mut consumer =
-            client.namespace_consumer(NAMESPACE, "alerts").name("only").await.unwrap();
-        publish_on_all(&client, &topics, 0).await;
-        expect_on_all(&mut consumer, &topics, 0).await;
-
-        cluster.boot(&cluster.nodes[3]).await;
-        topics.extend(cluster.fill(&format!("{NAMESPACE}/late-")).await);
-        publish_on_all(&client, &topics, 1).await;
-        expect_on_all(&mut consumer, &topics, 1).await;
-
-        cluster.fail_over(&topics[0]).await;
-        cluster.balanced().await;
-        publish_on_all(&client, &topics, 2).await;
-        expect_on_all(&mut consumer, &topics, 2).await;
-
-        consumer.unsubscribe().await.unwrap();
-        topics.extend(cluster.fill(&format!("{NAMESPACE}/unheld-")).await);
-        cluster.fail_over(&topics[0]).await;
-        let admin = client.admin();
-        for topic in &topics {
-            assert_eq!(
-                insist(async || admin.subscriptions(topic).await).await,
-                [""; 0],
-                "on {topic}"
-            );
-        }
-    });
-}
-
-#[test]
-fn topics_created_while_a_namespace_consumer_is_offline_are_held_for_it() {
-    scenario(async {
-        let cluster = Cluster::start().await;
-        let client = cluster.client().await;
-        let (admin, mut topics) = (client.admin(), Vec::new());
-        let join = || client.namespace_consumer(NAMESPACE, "alerts").start(Position::Latest);
-        join().await.unwrap().close().await.unwrap();
-
-        cluster.nodes[0].kill();
-        cluster.boot(&cluster.nodes[3]).await;
-        cluster.balanced().await;
-        // The group has never been in this one.
-        insist(async || admin.create_region("new", None).await).await;
-        for region in cluster.balanced().await.keys() {
-            let topic = format!("{NAMESPACE}/{region}");
-            cluster.create(&topic, region, TopicSettings::new().attribute("retention.ms", 1)).await;
-            publish(&client, &topic, 0..1).await;
-            topics.push(topic);
-        }
-        cluster.fail_over(&topics[0]).await;
-        for topic in &topics {
-            insist(async || admin.trim_topic(topic).await).await;
-            assert_eq!(read(&client, topic).await, "0\n", "on {topic}");
-        }
-        expect_on_all(&mut join().await.unwrap(), &topics, 0).await;
     });
 }

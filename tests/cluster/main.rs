@@ -9,6 +9,7 @@ mod http;
 mod import;
 mod measure;
 mod members;
+mod namespaces;
 mod outages;
 mod pulsar;
 mod rounds;

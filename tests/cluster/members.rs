@@ -48,6 +48,8 @@ fn one_frozen_member_fails_no_request_and_holds_up_no_takeover() {
     scenario(async {
         let cluster = Cluster::prepare().await;
         let members = two_members(&cluster).await;
+        // Room for one slow renewal besides the lost one.
+        cluster.set("lease", "10s");
         cluster.boot_three().await;
         members[0].freeze();
         members[0].deafen();
@@ -80,6 +82,24 @@ fn a_creation_that_a_frozen_member_held_brings_no_dropped_region_back() {
         sleep(LEASE).await;
         let regions = admin.regions().await.unwrap();
         assert!(regions.iter().all(|region| region.name != "brief"), "{regions:?}");
+        assert_moved_on(&cluster);
+    });
+}
+
+#[test]
+fn a_deletion_that_a_frozen_member_held_spares_a_new_namespace_subscription() {
+    scenario(async {
+        let cluster = Cluster::prepare().await;
+        // The tags and lengths of a deletion, and then its key.
+        let deletion = "\x1a\x1d\x0a\x1b/braidmq#/groups/a/b/alerts";
+        let (client, first) = strike_at(&cluster, deletion, Link::freeze).await;
+        let join = async || client.namespace_consumer("a/b", "alerts").await.unwrap();
+        join().await.unsubscribe().await.unwrap();
+        join().await.close().await.unwrap();
+        first.mend();
+        sleep(LEASE).await;
+        publish(&client, "a/b/heat", 0..1).await;
+        assert_eq!(client.admin().subscriptions("a/b/heat").await.unwrap(), ["alerts"]);
         assert_moved_on(&cluster);
     });
 }

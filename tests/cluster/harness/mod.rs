@@ -23,7 +23,7 @@ pub use self::bucket::Bucket;
 pub use self::etcd::Etcd;
 pub use self::link::{Link, tap};
 pub use self::node::Node;
-pub use self::using::{finish, insist, publish, read, receive, text};
+pub use self::using::{finish, insist, members, publish, read, receive, text};
 use crate::running::{binary, on_one_thread};
 
 /// The shortest that a node takes. A test that waits for a takeover uses it.

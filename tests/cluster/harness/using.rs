@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use braidmq::{
-    Client, ClientBuilder, ErrorKind, Message, ReceivedMessage, Result, StreamConsumer,
+    Admin, Client, ClientBuilder, ErrorKind, Message, ReceivedMessage, Result, StreamConsumer,
     TopicSettings,
 };
 use serde_json::Value;
@@ -131,6 +131,12 @@ pub async fn insist<T>(mut attempt: impl AsyncFnMut() -> Result<T>) -> T {
         }
         sleep(Duration::from_millis(50)).await;
     }
+}
+
+/// Each member's name, and whether it is connected.
+pub async fn members(admin: &Admin, topic: &str, subscription: &str) -> Vec<(String, bool)> {
+    let info = insist(async || admin.subscription(topic, subscription).await).await;
+    info.members.into_iter().map(|member| (member.name, member.connected)).collect()
 }
 
 /// Publishes each number as text.

@@ -165,7 +165,8 @@ fn dropped_messages_are_announced() {
 
 #[test]
 fn an_outage_does_not_pass_for_a_drained_topic() {
-    let mut server = server_with(1, "");
+    let mut server = Server::on_own_address();
+    server.feed("produce orders", "paid\n").ok();
     let mut consumer = server.spawn("consume orders -s billing --idle 3s");
     consumer.lines().next();
     server.process.stop(Signal::KILL);

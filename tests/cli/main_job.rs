@@ -4,14 +4,11 @@ use std::fs::{self, File};
 use std::ops::Range;
 
 use rustix::process::Signal;
-use tempfile::TempDir;
 
 use crate::support::{Process, Server, eventually};
 
 const LINES: usize = 300_000;
 const KEYS: usize = 500;
-/// On an address of its own, no other test can take the port during the restart.
-const HOST: &str = if cfg!(target_os = "linux") { "127.0.0.2" } else { "127.0.0.1" };
 
 fn keyed_lines(numbers: Range<usize>) -> String {
     numbers.map(|number| format!("key-{}:{number}\n", number % KEYS)).collect()
@@ -30,7 +27,7 @@ fn assert_complete_and_in_key_order(printed: &str) {
 
 #[test]
 fn nothing_is_lost_doubled_or_reordered_by_a_kill() {
-    let server = Server::launch(TempDir::new().unwrap(), &format!("--listen {HOST}:0"), &[]);
+    let server = Server::on_own_address();
     server.ok("topic create orders --segments 2");
     server.ok("consume orders -s billing --count 0");
     let output = server.path("output");

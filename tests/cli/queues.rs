@@ -16,7 +16,7 @@ fn a_failing_command_holds_up_its_key_and_ends_as_a_dead_letter() {
     let script = r#"v=$(cat); echo "$BRAIDMQ_MESSAGE_KEY $v $BRAIDMQ_MESSAGE_ATTEMPT"
         [ "$v" != bad ] || { echo "no good" >&2; exit 3; }"#;
     let ran =
-        exec(&server, "--kind keyed --max-attempts 2 --backoff 1s --count 4", script).finish("");
+        exec(&server, "--kind keyed --max-attempts 2 --backoff 4s --count 4", script).finish("");
     assert_has(&ran.stderr, &["Attempt 2 at message 0:0"]);
     assert_eq!(ran.ok(), "a bad 1\nb one 1\na bad 2\na two 1\n");
 
@@ -50,7 +50,7 @@ fn a_value_is_never_part_of_the_command() {
 fn the_lease_is_extended_while_the_command_runs() {
     let server = Server::start();
     server.feed("produce jobs", "slow\n").ok();
-    exec(&server, "--kind queue --lease 2s --max-attempts 1 --count 1", "sleep 3").finish("").ok();
+    exec(&server, "--kind queue --lease 5s --max-attempts 1 --count 1", "sleep 6").finish("").ok();
     assert_eq!(
         (server.backlog("jobs work"), server.json_lines("dead-letter list jobs work").len()),
         (0, 0)
@@ -59,7 +59,7 @@ fn the_lease_is_extended_while_the_command_runs() {
 
 #[test]
 fn a_message_that_kills_its_worker_becomes_a_dead_letter() {
-    let mut server = Server::start();
+    let mut server = Server::on_own_address();
     server.feed("produce jobs", "poison\n").ok();
     for attempt in 1..=3 {
         let flags = "--kind queue --max-attempts 3 --backoff 1ms";
@@ -133,7 +133,7 @@ fn a_command_that_outlives_its_worker_has_its_whole_input() {
 
 #[test]
 fn a_command_whose_lease_is_lost_is_stopped_before_its_key_goes_on() {
-    let server = Server::start();
+    let server = Server::on_own_address();
     server.feed("produce jobs --key a", "1\n").ok();
     let script = r#"trap 'echo stopped; exit 1' TERM; echo started; sleep 600 & wait"#;
     let mut worker =

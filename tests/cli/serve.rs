@@ -20,8 +20,8 @@ fn try_to_serve(dir: &TempDir, flags: &str) -> Finished {
 #[test]
 fn it_says_where_it_is_and_a_signal_drains_it() {
     for signal in [Signal::TERM, Signal::INT] {
-        let mut server = Server::start();
-        assert_has(&server.banner, &["braid://127.0.0.1:", "/braidmq-data", "synced to disk"]);
+        let mut server = Server::on_own_address();
+        assert_has(&server.banner, &["braid://127.0.0.", "/braidmq-data", "synced to disk"]);
         server.feed("produce orders", "paid\n").ok();
         server.process.stop(signal).ok();
         server.run("topic list").fails_with(&["cannot connect", "braidmq serve", "--url"]);

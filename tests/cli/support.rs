@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::{Duration, Instant};
 
@@ -147,6 +148,13 @@ impl Server {
 
     pub fn with(flags: &str) -> Self {
         Self::launch(TempDir::new().unwrap(), &format!("--listen 127.0.0.1:0 {flags}"), &[])
+    }
+
+    /// Where no other test can take its port while it is down.
+    pub fn on_own_address() -> Self {
+        static NEXT: AtomicU8 = AtomicU8::new(2);
+        let last = if cfg!(target_os = "linux") { NEXT.fetch_add(1, Relaxed) } else { 1 };
+        Self::launch(TempDir::new().unwrap(), &format!("--listen 127.0.0.{last}:0"), &[])
     }
 
     pub fn launch(dir: TempDir, flags: &str, variables: &[(&str, &str)]) -> Self {

@@ -121,6 +121,7 @@ fn a_node_tells_probes_that_it_has_lost_its_lease_or_is_leaving() {
         node.to_etcd.freeze();
         let has_lease = async || gauge(&cluster, node, "cluster_lease_held").await;
         eventually("its lease is over", async || has_lease().await == Some(0)).await;
+        cluster.taken_from(node).await;
         node.to_etcd.mend();
         eventually("it has another", async || has_lease().await == Some(1)).await;
         cluster.balanced().await;

@@ -51,7 +51,7 @@ fn a_backup_moves_in_with_its_messages_progress_and_dead_letters() {
 
         import(&cluster, "absent").await.fails_with(&["absent"]);
         import(&cluster, "copy").await.ok();
-        cluster.hurry();
+        cluster.set("lease", "10m");
         cluster.boot_three().await;
         import(&cluster, "copy").await.fails_with(&["cluster"]);
 

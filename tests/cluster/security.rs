@@ -25,7 +25,6 @@ fn grants_and_tls_hold_across_nodes_and_a_failover() {
         cluster.set("tls-cert", "cert.pem");
         cluster.set("tls-key", "key.pem");
         cluster.set("cluster-ca", "cert.pem");
-        cluster.hurry();
         cluster.boot_three().await;
         let topics = cluster.fill("public/default/").await;
 

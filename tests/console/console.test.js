@@ -43,7 +43,7 @@ test("the keyboard alone finds a topic, reads it and pauses a subscription", asy
   await picture("paused");
   const { paused, backlog } = await api("GET topics/orders/subscriptions/billing");
   assert.deepEqual({ paused, backlog }, { paused: true, backlog: 30 });
-  assert.equal(await page.evaluate(() => document.activeElement.textContent), "Resume");
+  await page.waitForFunction(() => document.activeElement.textContent === "Resume");
 });
 
 test("a topic shows its layout, charts, live messages and members' shares", async (t) => {

@@ -146,6 +146,9 @@ def test_a_consumer_carries_on_through_a_crash(server, kind):
     before = send_all(producer, range(5))
     receive_among([consumer], 5)
     eventually(lambda: server.backlog("orders", "group") == 0)
+    # Each waits for a commit: first the one in flight, then that of the acks behind it.
+    for _ in range(2):
+        server.run("subscription resume orders group")
     server.crash()
     after = send_all(producer, range(5, 10))
     assert numbers(receive(consumer, 5)) == list(range(5, 10))

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::path::Path;
 
+use braidmq::simulation::Disk;
 use braidmq::{Broker, ErrorKind, RegionCheck, TopicSettings};
 use tempfile::tempdir;
 
@@ -64,6 +65,11 @@ async fn a_backup_under_load_shows_one_instant_of_every_region() {
         for number in 0..BACKUPS {
             let due = done.get() + 25;
             eventually("the load goes on", async || done.get() >= due).await;
+            if number == BACKUPS - 1 {
+                let files = || server.disk.list(Path::new("/data/regions/default")).unwrap();
+                let has_pack = async || files().iter().any(|name| name.ends_with(".pack.index"));
+                eventually("the load has made a move", has_pack).await;
+            }
             confirmed.push(done.get());
             remote.backup(dir.path().join(number.to_string()), drop).await.unwrap();
         }

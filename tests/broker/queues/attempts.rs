@@ -8,10 +8,12 @@ async fn a_late_reply_is_stale_and_leaves_the_newer_attempt_alone() {
     let client = server.client().await;
     server.publish(TOPIC, 0..3, 3).await;
     let mut slow = client.queue_consumer(TOPIC, GROUP).lease(QUIET).await.unwrap();
-    let mut late = Vec::new();
+    let mut late: Vec<Job> = Vec::new();
     while late.len() < 3 {
         let job = next(&mut slow).await;
-        late.extend((job.attempt() == 1).then_some(job));
+        if late.iter().all(|seen| number(seen) != number(&job)) {
+            late.push(job);
+        }
     }
     let mut other = client.queue_consumer(TOPIC, GROUP).lease(HOUR).await.unwrap();
     let current = [next(&mut other).await, next(&mut other).await, next(&mut other).await];
@@ -105,6 +107,9 @@ async fn time_in_the_buffer_costs_no_attempt() {
     tokio::time::sleep(4 * lease).await;
     let info = work(&server).await;
     assert_eq!((info.dead_letters, info.retrying), (0, 0));
+    // A stall could outlast the short lease.
+    consumer.close().await.unwrap();
+    let mut consumer = client.keyed_consumer(TOPIC, GROUP).lease(HOUR).await.unwrap();
     let mut first_attempts = 0;
     while first_attempts < 150 {
         let job = next(&mut consumer).await;

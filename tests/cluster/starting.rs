@@ -1,9 +1,12 @@
 //! A node that cannot be safe does not start, and says why.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::process::Stdio;
 use std::time::Duration;
 
-use crate::cli::{Finished, numbers};
+use rustix::process::Signal;
+
+use crate::cli::{Finished, Process, numbers};
 use crate::harness::{Cluster, finish, publish, read, scenario, tap};
 
 async fn start_with(cluster: &Cluster, flags: &str) -> Finished {
@@ -93,6 +96,20 @@ fn a_node_waits_for_a_store_that_is_slow_to_answer() {
             to_store.mend();
         };
         tokio::join!(assert_starts(&cluster), thaw);
+    });
+}
+
+#[test]
+fn a_second_signal_stops_a_node_that_waits_for_its_store() {
+    scenario(async {
+        let cluster = Cluster::prepare().await;
+        let silent = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let flags = format!("--s3-endpoint http://{}", silent.local_addr().unwrap());
+        let mut command = cluster.serve(&cluster.nodes[0], &flags);
+        let mut node = Process::start(command.stderr(Stdio::piped()));
+        let _request = silent.accept().await.unwrap();
+        node.signal(Signal::INT);
+        node.stop(Signal::TERM).fails_with(&["a second signal"]);
     });
 }
 

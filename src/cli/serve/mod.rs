@@ -54,7 +54,11 @@ impl Serve {
         raise_descriptor_limit();
         let mut signals = Signals::catch()?;
 
-        let broker = Broker::start(config).await?;
+        let mut starting = std::pin::pin!(Broker::start(config));
+        let broker = tokio::select! {
+            broker = &mut starting => broker?,
+            () = signals.next() => return drain(async { Ok(starting.await?) }, signals).await,
+        };
         let url = broker.url().context("the server has no address")?;
         let ready = Ready {
             url,
@@ -81,12 +85,8 @@ impl Serve {
         })?;
 
         tokio::select! {
-            error = broker.failed() => return Err(error).context("the server stopped"),
-            () = signals.next() => tracing::info!("draining"),
-        }
-        tokio::select! {
-            drained = broker.shutdown() => drained.context("the server did not stop cleanly"),
-            () = signals.next() => bail!("a second signal cut the drain short; confirmed data is safe"),
+            error = broker.failed() => Err(error).context("the server stopped"),
+            () = signals.next() => drain(async { Ok(broker) }, signals).await,
         }
     }
 
@@ -117,5 +117,16 @@ fn raise_descriptor_limit() {
     let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
         tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Stops a broker, which may still be starting.
+async fn drain(broker: impl Future<Output = Result<Broker>>, mut signals: Signals) -> Result<()> {
+    tracing::info!("draining");
+    let drained =
+        async { broker.await?.shutdown().await.context("the server did not stop cleanly") };
+    tokio::select! {
+        drained = drained => drained,
+        () = signals.next() => bail!("a second signal cut the drain short; confirmed data is safe"),
     }
 }

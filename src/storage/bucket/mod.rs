@@ -49,7 +49,7 @@ impl Bucket {
     /// Checks that the bucket can be reached and written, and that it can fence an owner.
     pub async fn connect(config: &BucketConfig) -> Result<Self, BucketError> {
         let bucket = Self { objects: config.client()?, pace: Pace::default() };
-        probe::run(&bucket.gate()).await?;
+        probe::run(&bucket.gate(), bucket.pace.probe_litter).await?;
         Ok(bucket)
     }
 
@@ -62,7 +62,8 @@ impl Bucket {
     /// Claims the bucket for the cluster `id` unless one has claimed it, and gives the one that has.
     pub async fn claim(&self, id: u64) -> Result<u64, BucketError> {
         let marker = ClusterMarker { cluster: id };
-        Ok(marker::create(&self.gate(), &ClusterMarker::path(), &marker).await?.cluster)
+        // Nodes race for it, and a loser need not wait for its refusal.
+        Ok(marker::create(&self.brisk_gate(), &ClusterMarker::path(), &marker).await?.cluster)
     }
 
     /// The paths of its regions, in order.
@@ -88,7 +89,7 @@ impl Bucket {
 
     /// Removes a region and all its objects. If it is interrupted, call it again.
     pub async fn destroy(&self, path: &str) -> Result<(), StoreError> {
-        let gate = self.gate();
+        let gate = self.brisk_gate();
         // The marker goes first, so that what an interruption leaves cannot pass for a region.
         gate.remove(vec![RegionMarker::path(path)]).await?;
         Ok(gate.remove_under(&RegionMarker::data(path), |_| true).await?)
@@ -110,7 +111,7 @@ impl Bucket {
         Gate::new(Arc::clone(&self.objects), self.pace.sole_request)
     }
 
-    /// For a region, which does better to ask again than to wait.
+    /// For a caller that does better to ask again than to wait.
     fn brisk_gate(&self) -> Gate {
         Gate::new(Arc::clone(&self.objects), self.pace.request)
     }

@@ -7,7 +7,8 @@ use std::time::Duration;
 pub struct Pace {
     /// What a small request may take before it is tried again.
     pub request: Duration,
-    /// What one may take that has no second try, such as those of a node that starts.
+    /// What one may take that has no second try, such as those of a node that starts. Two in a row
+    /// fit in a client's default time for a request.
     pub sole_request: Duration,
     /// What an opening may take.
     pub open: Duration,
@@ -31,13 +32,15 @@ pub struct Pace {
     pub round: Duration,
     /// How long tables and manifests stay once they are replaced.
     pub grace: Duration,
+    /// The age at which a probe's objects are in use by no node.
+    pub probe_litter: Duration,
 }
 
 impl Default for Pace {
     fn default() -> Self {
         Self {
             request: Duration::from_secs(3),
-            sole_request: Duration::from_secs(15),
+            sole_request: Duration::from_secs(10),
             open: Duration::from_secs(30),
             close: Duration::from_secs(5),
             read: Duration::from_secs(20),
@@ -49,6 +52,7 @@ impl Default for Pace {
             compactor_silence: Duration::from_secs(10),
             round: Duration::from_secs(60),
             grace: Duration::from_secs(45),
+            probe_litter: Duration::from_secs(600),
         }
     }
 }

@@ -7,7 +7,9 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use object_store::path::Path;
-use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion};
+use object_store::{
+    Error, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutResult, UpdateVersion,
+};
 use tokio::time::sleep;
 
 use super::{BucketError, Gate};
@@ -17,29 +19,40 @@ const RACERS: usize = 8;
 /// How long a second winner is waited for. SeaweedFS keeps the losers for many seconds.
 const AFTER_WINNER: Duration = Duration::from_secs(3);
 
-pub async fn run(gate: &Gate) -> Result<(), BucketError> {
-    let place = Path::from(format!("probe/{:016x}", fastrand::u64(..)));
+/// A race's losers can put their object after it was removed, so it also removes those of earlier
+/// probes that are as old as `litter_age`.
+pub async fn run(gate: &Gate, litter_age: Duration) -> Result<(), BucketError> {
     // A listing comes first, since some services make a missing bucket at its first put.
-    gate.list_with_delimiter(Some(&place)).await?;
-    let paths: Vec<_> = (0..=RACES).map(|number| Path::from(format!("{place}-{number}"))).collect();
+    let earlier = gate.list_with_delimiter(Some(&"probe".into())).await?.objects;
+    let place = format!("probe/{:016x}", fastrand::u64(..));
+    let mut paths: Vec<_> =
+        (0..=RACES).map(|number| Path::from(format!("{place}-{number}"))).collect();
     let verdict = try_conditions(gate, &paths).await;
-    if matches!(verdict, Err(BucketError::Unreachable(_))) {
-        return verdict;
+    match &verdict {
+        Err(BucketError::Unreachable(_)) => return verdict.map(drop),
+        Err(_) => {}
+        // By the service's clock, since this node's may be wrong.
+        Ok(own) => {
+            let is_old = |other: &ObjectMeta| other.last_modified + litter_age <= own.last_modified;
+            paths.extend(earlier.into_iter().filter(is_old).map(|other| other.location));
+        }
     }
     let removed = gate.remove(paths).await;
     verdict.and(removed.map_err(BucketError::from))
 }
 
-async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<(), BucketError> {
+/// Gives the first object that it made.
+async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<ObjectMeta, BucketError> {
     let fail = |how| Err(BucketError::Unconditional(how));
     let (single, raced) = (&paths[0], &paths[1..]);
     // Its answer may be lost and its retry refused, so the version comes from a read.
     put(gate, single, 0, PutMode::Create).await?;
-    let first = gate.get(single).await?.meta;
+    let made = gate.get(single).await?.meta;
     if put(gate, single, 1, PutMode::Create).await?.is_some() {
         return fail("a put replaced an object that it was only to create");
     }
-    let first = PutMode::Update(UpdateVersion { e_tag: first.e_tag, version: first.version });
+    let (e_tag, version) = (made.e_tag.clone(), made.version.clone());
+    let first = PutMode::Update(UpdateVersion { e_tag, version });
     put(gate, single, 2, first.clone()).await?;
     if put(gate, single, 3, first).await?.is_some() {
         return fail("a put replaced another version than the one that it named");
@@ -52,7 +65,7 @@ async fn try_conditions(gate: &Gate, paths: &[Path]) -> Result<(), BucketError> 
             return fail("several puts at once all created the same object");
         }
     }
-    Ok(())
+    Ok(made)
 }
 
 /// How many of several puts at once created the object.

@@ -2,8 +2,9 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::time::Duration;
 
-use object_store::{ObjectStore, PutMode};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 
 use super::link::Fault;
 use super::site::*;
@@ -116,13 +117,23 @@ fn a_service_that_ignores_conditions_is_refused_and_no_probe_is_left() {
     let site = InBucket::in_memory();
     for (fault, how) in [(Fault::Unconditional, "only to create"), (Fault::Racy, "at once")] {
         site.link.set(fault);
-        let error = site.run(probe::run(&site.bucket().gate())).unwrap_err();
+        let error = site.run(probe::run(&site.bucket().gate(), NEVER)).unwrap_err();
         assert!(matches!(error, BucketError::Unconditional(text) if text.contains(how)), "{error}");
         assert_eq!(site.list("").len(), 0);
     }
     site.link.set(Fault::None);
-    assert_eq!(site.run(probe::run(&site.bucket().gate())), Ok(()));
+    assert_eq!(site.run(probe::run(&site.bucket().gate(), NEVER)), Ok(()));
     assert_eq!(site.list("").len(), 0);
+}
+
+#[test]
+fn a_probe_removes_what_earlier_ones_left_once_that_is_old() {
+    let site = InBucket::in_memory();
+    site.run(site.objects.put(&"probe/0-1".into(), "late".into())).unwrap();
+    for (litter_age, left) in [(NEVER, 1), (Duration::ZERO, 0)] {
+        site.run(probe::run(&site.bucket().gate(), litter_age)).unwrap();
+        assert_eq!(site.list("").len(), left);
+    }
 }
 
 #[test]
@@ -130,7 +141,7 @@ fn a_service_that_ignores_conditions_is_refused_and_no_probe_is_left() {
 fn a_real_bucket_takes_only_its_own_name_and_keys() {
     let (mut site, sound) = (InBucket::in_memory(), real_config());
     site.objects = site.run(Bucket::connect(&sound)).unwrap().objects;
-    assert_eq!(site.list("").len(), 0);
+    assert_eq!(site.list("").len(), site.list("probe/").len());
     let connect = |config| site.run(Bucket::connect(&config)).unwrap_err();
     let wrong = Some("wrong".to_owned());
     for config in [

@@ -141,7 +141,9 @@ fn a_probe_removes_what_earlier_ones_left_once_that_is_old() {
 fn a_real_bucket_takes_only_its_own_name_and_keys() {
     let (mut site, sound) = (InBucket::in_memory(), real_config());
     site.objects = site.run(Bucket::connect(&sound)).unwrap().objects;
-    assert_eq!(site.list("").len(), site.list("probe/").len());
+    // The loser of a race may put its object at any time.
+    let left = site.list("");
+    assert!(left.iter().all(|object| object.location.as_ref().starts_with("probe/")), "{left:?}");
     let connect = |config| site.run(Bucket::connect(&config)).unwrap_err();
     let wrong = Some("wrong".to_owned());
     for config in [
